@@ -1,0 +1,1 @@
+"""All that reaches into a training step. README.md beside this file explains how."""

@@ -1,0 +1,144 @@
+"""The arithmetic behind a Run's queries: rows in, arrays out."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from . import bins, frames, points, stats, units
+from .names import choose
+from .results import Activity, Histogram, Metric, Spread
+from .schema import Schema
+from .table import Row
+
+MODES = ("log", "share", "update")
+DERIVED = {"weight": ("distance",), "update": ("ratio",)}
+
+
+def steps(rows: Sequence[Row]) -> np.ndarray:
+    return np.array([row.step for row in rows], np.int64)
+
+
+def pooled(rows: Sequence[Row], tensors: Sequence[int]) -> np.ndarray:
+    """The statistics of some tensors taken together, as (frames, columns)."""
+    picked = np.array(tensors, np.intp)
+    out = stats.blank(len(picked), len(rows))
+    for i, row in enumerate(rows):
+        table = row.arrays["stats"]
+        known = picked < len(table)
+        out[known, i] = table[picked[known]]
+    return out[0] if len(picked) == 1 else stats.pool(out)
+
+
+def series(
+    rows: Sequence[Row], schema: Schema, kind: str, name: str | None, statistic: str
+) -> np.ndarray:
+    tensors = schema.select(kind, name)
+    choose("statistic", statistic, (*stats.STATISTICS, *DERIVED.get(kind, ())))
+    if statistic == "distance":
+        return _distance(rows, tensors)
+    values = pooled(rows, tensors)
+    if statistic != "ratio":
+        return values[:, stats.COLUMNS.index(statistic)].copy()
+    weights = [schema.index["weight", schema.tensors[t].name] for t in tensors]
+    size = pooled(rows, weights)[:, stats.NORM]
+    return values[:, stats.NORM] / np.where(size > 0, size, np.nan)
+
+
+def _distance(rows: Sequence[Row], tensors: Sequence[int]) -> np.ndarray:
+    out = np.full(len(rows), np.nan)
+    for i, row in enumerate(rows):
+        drift = row.arrays["drift"]
+        if known := [t for t in tensors if t < len(drift)]:
+            moved, start = np.hypot.reduce(drift[known], axis=0)
+            out[i] = moved / start if start > 0 else moved
+    return out
+
+
+def histogram(rows: Sequence[Row], tensors: Sequence[int]) -> Histogram:
+    values = pooled(rows, tensors)
+    counts = [bins.dense(r.arrays["hist_keys"], r.arrays["hist_counts"], tensors) for r in rows]
+    return Histogram(
+        steps=steps(rows),
+        edges=bins.EDGES,
+        counts=np.reshape(counts, (len(rows), bins.BINS)),
+        zeros=np.rint(np.nan_to_num(values[:, stats.ZERO_FRACTION]) * values[:, stats.COUNT]),
+        non_finite=np.nan_to_num(values[:, stats.NON_FINITE]),
+        sampled=values[:, stats.SAMPLED] > 0,
+    )
+
+
+def activity(rows: Sequence[Row], schema: Schema, tensor: int) -> Activity:
+    seen = [units.unpack(row.arrays, tensor).get(tensor) for row in rows]
+    unmeasured = np.full(len(units.RATES), np.nan)
+    rates = np.reshape([u.rates if u else unmeasured for u in seen], (-1, len(units.RATES)))
+    spatial = units.stack([u.spatial if u else None for u in seen], 2)
+    if spatial.size and len(schema.tensors[tensor].shape) == 3:
+        spatial = spatial[:, 0]
+    return Activity(
+        steps=steps(rows),
+        channels=units.stack([u.channels if u else None for u in seen], 1),
+        spatial=spatial if spatial.size else None,
+        samples=np.nan_to_num(rates[:, units.SAMPLES]).astype(np.int64),
+        **{name: rates[:, i] for i, name in enumerate(units.RATES) if i >= units.ACTIVATION_RATE},
+    )
+
+
+def spread(rows: Sequence[Row], schema: Schema, rate: str) -> Spread:
+    column = units.RATES.index(choose("rate", rate, units.RATES[units.ACTIVATION_RATE :]))
+    # Saturation and dormancy are the ways in which layers without exact zeros go silent.
+    smooth = column in (units.SATURATED, units.DORMANT)
+    layers = [x for x in schema.layers if x.can_go_silent or (smooth and x.activation)]
+    tensors = [t for layer in layers for t in schema.own("activation", layer.name)]
+    out = np.full((3, len(rows)), np.nan)
+    for i, row in enumerate(rows):
+        values = row.arrays["unit_rates"][np.isin(row.arrays["unit_layout"][:, 0], tensors), column]
+        if (values := values[~np.isnan(values)]).size:
+            out[:, i] = values.min(), values.mean(), values.max()
+    return Spread(steps(rows), *out)
+
+
+def contributions(rows: Sequence[Row], schema: Schema, mode: str) -> np.ndarray:
+    kind = "update" if choose("mode", mode, MODES) == "update" else "gradient"
+    column = stats.ABS_MEAN if mode == "log" else stats.NORM
+    every = frames.padded_stats([row.arrays for row in rows], len(schema.tensors)).swapaxes(0, 1)
+    sizes = np.zeros((len(rows), len(schema.weighted_layers)))
+    for i, layer in enumerate(schema.weighted_layers):
+        sizes[:, i] = stats.pool(every[schema.own(kind, layer)])[:, column]
+    present = np.isfinite(sizes) & (sizes > 0)
+    logs = np.log(np.where(present, sizes, 1))
+    if mode == "log":
+        bands = logs - logs.min(1, where=present, initial=np.inf, keepdims=True) + 1
+    else:
+        below_top = logs - logs.max(1, where=present, initial=-np.inf, keepdims=True)
+        bands = np.exp(2 * np.minimum(below_top, 0))
+    bands = np.where(present, bands, 0)
+    total = bands.sum(1, keepdims=True)
+    return bands / np.where(total > 0, total, 1)
+
+
+def metric_names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row.arrays))
+
+
+def metric(rows: Sequence[Row], name: str) -> Metric:
+    found = np.concatenate([row.arrays[name] for row in rows if name in row.arrays])
+    return Metric(
+        steps=found[:, points.STEP].astype(np.int64),
+        values=found[:, points.VALUE],
+        epochs=found[:, points.EPOCH].astype(np.int64),
+        means=found[:, points.MEAN],
+    )
+
+
+def stacked(rows: Sequence[Row]) -> dict[str, np.ndarray]:
+    """Each array of a table with rows first; padded with NaN if it is absent or changes size."""
+    out = {}
+    for name in metric_names(rows):
+        found = [row.arrays[name] for row in rows if name in row.arrays]
+        if len(found) == len(rows) and len({array.shape for array in found}) == 1:
+            out[name] = np.stack(found)
+        else:
+            arrays = [np.atleast_1d(r.arrays[name]) if name in r.arrays else None for r in rows]
+            padded = units.stack(arrays, max(found[0].ndim, 1))
+            out[name] = padded if found[0].ndim else padded[:, 0]
+    return out

@@ -1,0 +1,109 @@
+"""The layers and tensors that a Run's frames describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from .names import choose, unknown
+
+WEIGHT_KINDS = ("weight", "gradient", "update")
+OUTPUT_KINDS = ("activation", "activation_gradient")
+KINDS = (*WEIGHT_KINDS, *OUTPUT_KINDS, "input")
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer. Its name is its path below the model, so the names also give the tree."""
+
+    name: str
+    type: str
+    activation: str | None = None  # the function that ends the layer: "relu", "tanh", ...
+    can_go_silent: bool = False  # its own non-linearity gives exact zeros
+    reshapes: bool = False  # it only moves, pads or drops values (Dropout, Flatten, ...)
+    trainable: bool = True
+    parameters: int = 0  # in its own weights, not those of its sublayers
+    trainable_parameters: int = 0
+    output_shapes: list[list[int | None]] = field(default_factory=list)
+    inbound: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """One recorded series. Its place in `Schema.tensors` is its row in every frame."""
+
+    kind: str
+    name: str  # "dense/kernel"; for an output "dense", or "lstm:0" if there are several
+    layer: str  # "" for the model's inputs
+    dtype: str = "float32"
+    shape: list[int | None] = field(default_factory=list)
+    state: bool = False  # a weight that no gradient trains, such as a moving mean
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Layers in forward order, and tensors in the order they were first seen."""
+
+    layers: Sequence[Layer] = ()
+    tensors: Sequence[Tensor] = ()
+    skipped: dict[str, str] = field(default_factory=dict)  # what is not measured, and why
+
+    @classmethod
+    def from_json(cls, document: dict[str, Any]) -> "Schema":
+        return cls(
+            [Layer(**layer) for layer in document["layers"]],
+            [Tensor(**tensor) for tensor in document["tensors"]],
+            document["skipped"],
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "layers": [vars(layer) for layer in self.layers],
+            "tensors": [vars(tensor) for tensor in self.tensors],
+            "skipped": self.skipped,
+        }
+
+    @cached_property
+    def index(self) -> dict[tuple[str, str], int]:
+        """The row of each (kind, name)."""
+        return {(t.kind, t.name): row for row, t in enumerate(self.tensors)}
+
+    @cached_property
+    def _by_layer(self) -> dict[tuple[str, str], list[int]]:
+        rows: dict[tuple[str, str], list[int]] = {}
+        for row, tensor in enumerate(self.tensors):
+            if not tensor.state:
+                rows.setdefault((tensor.kind, tensor.layer), []).append(row)
+        return rows
+
+    def own(self, kind: str, layer: str) -> list[int]:
+        """The rows of a layer's own tensors, without its sublayers' and without state."""
+        return self._by_layer.get((kind, layer), [])
+
+    @cached_property
+    def weighted_layers(self) -> list[str]:
+        return [layer.name for layer in self.layers if self.own("weight", layer.name)]
+
+    def select(self, kind: str, name: str | None) -> list[int]:
+        """The rows that a name pools: one tensor, a layer or group, or (None) the model.
+
+        A known layer that has nothing of this kind selects no rows.
+        """
+        choose("kind", kind, KINDS)
+        if isinstance(name, str) and (kind, name) in self.index:
+            return [self.index[kind, name]]
+        rows = [row for row, tensor in enumerate(self.tensors) if tensor.kind == kind]
+        if name is not None:
+            self._check(kind, name)
+            if kind in OUTPUT_KINDS and (outputs := self.own(kind, name)):
+                return outputs
+            rows = [r for r in rows if f"{self.tensors[r].layer}/".startswith(f"{name}/")]
+        return [row for row in rows if not self.tensors[row].state] or rows
+
+    def _check(self, kind: str, name: str) -> None:
+        family = next((f for f in (WEIGHT_KINDS, OUTPUT_KINDS) if kind in f), (kind,))
+        names = [] if kind == "input" else [layer.name for layer in self.layers]
+        names += [tensor.name for tensor in self.tensors if tensor.kind in family]
+        if not any(f"{known}/".startswith(f"{name}/") for known in names):
+            raise unknown("layer or weight" if kind in WEIGHT_KINDS else "layer", name, names)

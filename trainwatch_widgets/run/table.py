@@ -1,0 +1,85 @@
+"""Rows of named arrays over time, thinned so that a table's size is bounded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from . import frames, points
+
+Arrays = Mapping[str, np.ndarray]
+
+MERGES: dict[str, Callable[[Sequence[Arrays]], Arrays]] = {
+    "frames": frames.merge,
+    "points": points.merge,
+}
+FEWEST_ROWS = 32
+_KEPT_AT_START = 6  # steps 0, 1, 2, 4, 8 and 16 show the initialisation
+
+
+@dataclass(frozen=True, eq=False)
+class Row:
+    """What was measured from `first_step` to `step`. A row never changes once it is in a table."""
+
+    id: int  # unique in its table, never used again
+    first_step: int
+    step: int
+    epoch: int
+    time: float  # seconds of training up to `step`
+    arrays: Arrays
+    nbytes: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "nbytes", sum(array.nbytes for array in self.arrays.values()))
+
+
+class Table:
+    """Rows in step order. `rows` is replaced whole, so any thread may read it without a lock."""
+
+    def __init__(
+        self,
+        merge: str = "last",
+        rows: Sequence[Row] = (),
+        most_rows: int = 256,
+        most_bytes: int = 16 << 20,
+    ) -> None:
+        self.merge = merge  # a key of MERGES, or "last" to keep only the newest of a stretch
+        self.rows = tuple(rows)
+        self.most_rows = most_rows
+        self.most_bytes = most_bytes
+        self._next_id = max((row.id for row in rows), default=-1) + 1
+        self._nbytes = sum(row.nbytes for row in rows)
+
+    def append(self, first_step: int, step: int, epoch: int, time: float, arrays: Arrays) -> None:
+        row = Row(self._take_id(), first_step, step, epoch, time, arrays)
+        rows = (*self.rows, row)
+        self._nbytes += row.nbytes
+        fit = self.most_bytes * len(rows) // max(self._nbytes, 1)
+        capacity = max(min(self.most_rows, fit), FEWEST_ROWS)
+        if len(rows) > capacity:
+            rows = self._thin(rows, capacity)
+            self._nbytes = sum(row.nbytes for row in rows)
+        self.rows = rows
+
+    def _take_id(self) -> int:
+        self._next_id += 1
+        return self._next_id - 1
+
+    def _thin(self, rows: tuple[Row, ...], capacity: int) -> tuple[Row, ...]:
+        """Merge the middle into equal stretches of steps; the start and the newest stay whole."""
+        recent = capacity // 4
+        middle = rows[_KEPT_AT_START:-recent]
+        room = capacity * 5 // 8 - _KEPT_AT_START
+        steps = np.array([row.step for row in middle])
+        width = 1
+        while np.count_nonzero(np.diff(steps // width)) >= room:
+            width *= 2
+        merged = [self._join(list(g)) for _, g in groupby(middle, lambda row: row.step // width)]
+        return (*rows[:_KEPT_AT_START], *merged, *rows[-recent:])
+
+    def _join(self, rows: list[Row]) -> Row:
+        if len(rows) == 1 or self.merge == "last":
+            return rows[-1]
+        arrays = MERGES[self.merge]([row.arrays for row in rows])
+        return replace(rows[-1], id=self._take_id(), first_step=rows[0].first_step, arrays=arrays)

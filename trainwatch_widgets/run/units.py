@@ -1,0 +1,127 @@
+"""Unit activity inside a frame: four arrays that hold the maps of every layer.
+
+- `unit_layout`, int32 (outputs, 4): tensor row, channels, height, width. Height and width are 0
+  for an output with no spatial axes; a 1-D output has height 1.
+- `unit_rates`, float64 (outputs, len(RATES)).
+- `unit_channels`, `unit_spatial`, float32: the active shares, one output after another. A position
+  that held only padding is NaN.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+# observations: the values seen in each channel (samples x positions, without padding).
+RATES = (
+    "samples",
+    "observations",
+    "activation_rate",
+    "dead_rate",
+    "spatial_dead_rate",
+    "saturated",
+    "dormant",
+)
+SAMPLES, OBSERVATIONS, ACTIVATION_RATE, DEAD_RATE, SPATIAL_DEAD_RATE, SATURATED, DORMANT = range(7)
+
+
+class Units(NamedTuple):
+    """The activity of one output."""
+
+    rates: np.ndarray
+    channels: np.ndarray
+    spatial: np.ndarray  # (height, width); (0, 0) without spatial axes
+
+
+def pack(outputs: Mapping[int, Units]) -> dict[str, np.ndarray]:
+    """The four arrays, from each tensor row's activity."""
+    layout = [(row, len(u.channels), *u.spatial.shape) for row, u in outputs.items()]
+    units, none = outputs.values(), np.empty(0, np.float32)
+    return {
+        "unit_layout": np.array(layout, np.int32).reshape(-1, 4),
+        "unit_rates": np.array([u.rates for u in units], np.float64).reshape(-1, len(RATES)),
+        "unit_channels": np.concatenate([none, *(u.channels for u in units)], dtype=np.float32),
+        "unit_spatial": np.concatenate(
+            [none, *(u.spatial for u in units)], axis=None, dtype=np.float32
+        ),
+    }
+
+
+def unpack(arrays: Mapping[str, np.ndarray], only: int | None = None) -> dict[int, Units]:
+    """Views of each tensor row's activity, or of `only` that row's."""
+    if "unit_layout" not in arrays:
+        return {}
+    layout = arrays["unit_layout"]
+    channel_ends = np.cumsum(layout[:, 1])
+    spatial_ends = np.cumsum(layout[:, 2] * layout[:, 3])
+    outputs = {}
+    for i in range(len(layout)) if only is None else np.flatnonzero(layout[:, 0] == only).tolist():
+        row, channels, height, width = layout[i].tolist()
+        spatial = arrays["unit_spatial"][spatial_ends[i] - height * width : spatial_ends[i]]
+        outputs[row] = Units(
+            arrays["unit_rates"][i],
+            arrays["unit_channels"][channel_ends[i] - channels : channel_ends[i]],
+            spatial.reshape(height, width),
+        )
+    return outputs
+
+
+def stack(arrays: Sequence[np.ndarray | None], ndim: int) -> np.ndarray:
+    """Stack arrays whose sizes may differ, with NaN where one is absent or smaller."""
+    shapes = {array.shape for array in arrays if array is not None}
+    out = np.full((len(arrays), *map(max, zip((0,) * ndim, *shapes, strict=True))), np.nan)
+    for target, array in zip(out, arrays, strict=True):
+        if array is not None:
+            target[tuple(map(slice, array.shape))] = array
+    return out
+
+
+def merge(frames: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Pool frames, weighing by what each saw. A unit stays dead only if it was dead in all."""
+    layout = frames[0].get("unit_layout")
+    if layout is not None and all(
+        "unit_layout" in f and f["unit_layout"].tobytes() == layout.tobytes() for f in frames
+    ):
+        return _merge_alike(frames)
+    parts: dict[int, list[Units]] = {}
+    for frame in frames:
+        for row, units in unpack(frame).items():
+            parts.setdefault(row, []).append(units)
+    merged = {}
+    for row, seen in parts.items():
+        channels = stack([u.channels for u in seen], 1)
+        spatial = stack([u.spatial for u in seen], 2)
+        padded = zip((u.rates for u in seen), channels, spatial, strict=True)
+        merged |= unpack(_merge_alike([pack({row: Units(*units)}) for units in padded]))
+    return pack(merged)
+
+
+def _merge_alike(frames: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    layout = frames[0]["unit_layout"]
+    rates = np.stack([frame["unit_rates"] for frame in frames])
+    samples, observations = rates[..., SAMPLES], rates[..., OBSERVATIONS]
+    merged = {"unit_layout": layout, "unit_rates": _average(rates, observations[..., None])}
+    merged["unit_rates"][:, SAMPLES] = samples.sum(0)
+    merged["unit_rates"][:, OBSERVATIONS] = observations.sum(0)
+    for name, sizes, weights in (
+        ("unit_channels", layout[:, 1], observations),
+        ("unit_spatial", layout[:, 2] * layout[:, 3], samples),
+    ):
+        shares = np.stack([frame[name] for frame in frames])
+        merged[name] = _average(shares, np.repeat(weights, sizes, axis=1)).astype(np.float32)
+    for units in unpack(merged).values():
+        units.rates[DEAD_RATE] = dead_share(units.channels)
+        units.rates[SPATIAL_DEAD_RATE] = dead_share(units.spatial)
+    return merged
+
+
+def dead_share(shares: np.ndarray) -> float:
+    """The share of the units seen that were never active; NaN if none was seen."""
+    seen = np.count_nonzero(shares >= 0)
+    return np.count_nonzero(shares == 0) / seen if seen else np.nan
+
+
+def _average(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    known = ~np.isnan(values)
+    with np.errstate(invalid="ignore"):
+        return np.where(known, values * weights, 0).sum(0) / (known * weights).sum(0)
