@@ -10,6 +10,8 @@ Documents are strict JSON, and are replaced, never edited: compare them with `is
 - `events`: marks on the timeline, each {step, kind, text}.
 - `notices`: sentences on what is not being recorded, and why.
 - `findings`: see `finding`.
+- `controls`: null, or while training can be steered {learning_rate, learning_rate_locked}, where
+  the latter is null or the reason. The actions are stop, pause, resume and learning_rate.
 - `records`: for each table that `record` fills, {view, ...}, which says how to draw it.
 
 Tables are `frames` (see `frames`), `batches` and `epochs` (see `points`), and those of `record`.
@@ -57,6 +59,7 @@ class Store:
             "events": [],
             "notices": [],
             "findings": [],
+            "controls": None,
             "records": {},
         }
         self.tables = {
@@ -64,6 +67,8 @@ class Store:
             "batches": Table("points"),
             "epochs": Table("points"),
         }
+        # Set while training can be steered; takes {"action": ..., "value": ...} from a widget.
+        self.command: Callable[[Mapping[str, Any]], None] | None = None
         self._schema = (self.documents["schema"], Schema())
         self._listeners: list[weakref.WeakMethod[Callable[[], None]]] = []
         self._lock = threading.RLock()
