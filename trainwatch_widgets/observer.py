@@ -33,6 +33,10 @@ class Observer:
     def on_begin(self, training: Training) -> None:
         """Before the first step of each `fit` or loop."""
 
+    def wants_step(self, step: int) -> bool:
+        """Asked before every step, so it must take microseconds. True has the step sampled."""
+        return False
+
     def on_step(self, step: int, batch: Any, loss: float) -> None:
         """After every step, so it must take microseconds.
 

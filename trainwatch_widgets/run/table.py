@@ -6,13 +6,14 @@ from itertools import groupby
 
 import numpy as np
 
-from . import frames, points
+from . import frames, points, units
 
 Arrays = Mapping[str, np.ndarray]
 
 MERGES: dict[str, Callable[[Sequence[Arrays]], Arrays]] = {
     "frames": frames.merge,
     "points": points.merge,
+    "units": units.merge,
 }
 FEWEST_ROWS = 32
 _KEPT_AT_START = 6  # steps 0, 1, 2, 4, 8 and 16 show the initialisation
