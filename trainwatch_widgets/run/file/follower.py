@@ -1,0 +1,107 @@
+"""A Run that keeps up with a file that another process is writing."""
+
+import os
+import threading
+import time
+import weakref
+from dataclasses import replace
+from pathlib import Path
+
+from ..run import Run
+from ..store import Store
+from ..table import Row
+from . import database
+from .database import RunFileError
+from .reader import Contents, read
+
+POLL = 0.25  # seconds
+_RETRY = 2.0  # seconds before a file that could not be read is tried again
+_PATIENCE = 3  # failures in a row before one is shown: without locks, a read can meet a commit
+
+
+def follow(path: str | os.PathLike[str]) -> Run:
+    """Open a run file and keep the Run, and every widget on it, up to date as the file grows.
+
+    The file need not exist yet, and may be replaced by a new run. Following ends when nothing
+    refers to the Run any more.
+
+    Example:
+        tw.Dashboard(tw.follow("runs/job.trainwatch"))
+    """
+    follower, run = _Follower(database.locate(path)), Run()
+    follower.read()
+    follower.show(run._store)
+    dropped = threading.Event()
+    weakref.finalize(run._store, dropped.set)
+    arguments = (weakref.ref(run._store), dropped)
+    threading.Thread(None, follower.keep_up, "trainwatch-follow", arguments, daemon=True).start()
+    return run
+
+
+class _Follower:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._contents = Contents()
+        self._notice: str | None = None
+        self._changed_at = time.monotonic()
+        self._failures = 0
+        self._stuck: tuple[int, ...] | None = None
+        self._shown: tuple[Contents, str | None, bool] | None = None
+        # Widgets take a row's id for its identity, so a new file's ids go on from the old one's.
+        self._first_id = self._next_id = 0
+        self._renumbered: dict[Row, Row] = {}
+
+    def keep_up(self, target: "weakref.ref[Store]", dropped: threading.Event) -> None:
+        while not dropped.wait(_RETRY if self._failures >= _PATIENCE else POLL):
+            try:
+                self.read()
+                self._failures = 0
+            except (OSError, RunFileError) as error:
+                self._failures += 1
+                if self._failures >= _PATIENCE:
+                    self._notice = f"The run is not being updated: {error}"
+            if (store := target()) is not None:
+                self.show(store)
+            del store
+
+    def read(self) -> None:
+        old = self._contents
+        if not self._path.exists() or not self._path.stat().st_size:
+            self._notice = f"Waiting for {self._path} to be written."
+            return
+        # A killed writer's half commit stays, and reading past it costs a copy of the file.
+        stuck = self._half_commit()
+        if stuck is None or stuck != self._stuck:
+            self._contents, self._stuck = read(self._path, old), stuck
+        self._notice = None
+        if self._contents is not old:
+            # Clocks of two machines differ, so the writer's is believed only at first sight.
+            self._changed_at = time.monotonic() - (0 if old.id else max(self._contents.silence, 0))
+            if self._contents.id != old.id:
+                self._first_id = self._next_id
+
+    def _half_commit(self) -> tuple[int, ...] | None:
+        try:
+            journal, file = database.journal(self._path).stat(), self._path.stat()
+        except FileNotFoundError:
+            return None
+        return journal.st_mtime_ns, journal.st_size, file.st_ino, file.st_mtime_ns
+
+    def show(self, store: Store) -> None:
+        silence = time.monotonic() - self._changed_at
+        state = (self._contents, self._notice, silence > database.SILENCE)
+        if state != self._shown:
+            self._shown = state
+            self._with_fresh_ids().fill(store, silence, [self._notice] if self._notice else [])
+            store.publish()
+
+    def _with_fresh_ids(self) -> Contents:
+        tables, old = self._contents.tables, self._renumbered
+        self._renumbered = new = {
+            row: old.get(row) or replace(row, id=row.id + self._first_id)
+            for _, rows in tables.values()
+            for row in rows
+        }
+        self._next_id = max([self._next_id, *(row.id + 1 for row in new.values())])
+        fresh = {name: (m, tuple(new[row] for row in rows)) for name, (m, rows) in tables.items()}
+        return replace(self._contents, tables=fresh)

@@ -1,0 +1,184 @@
+"""Reading a run file. Nothing in it is trusted, and it is never written to."""
+
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..run import Run
+from ..store import Store
+from ..table import Row, Table
+from . import codec, database, shapes
+from .database import RunFileError, check_limit, damaged
+
+WRITER_GONE = (
+    "The process that wrote this run went silent before training ended. "
+    "The run holds what it had written by then."
+)
+_BUSY = 20.0  # seconds to wait for a commit to end
+_FOREIGN = "Expected a file from run.save(path) or Watch(path=...)."
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """One revision of a run file."""
+
+    id: str = ""
+    revision: int = -1
+    alive_at: float | None = None
+    documents: Mapping[str, Any] = field(default_factory=dict)
+    tables: Mapping[str, tuple[str, tuple[Row, ...]]] = field(default_factory=dict)
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last sign of a writer that has not finished."""
+        return 0.0 if self.alive_at is None else time.time() - self.alive_at
+
+    def fill(self, store: Store, silence: float, notices: Iterable[str] = ()) -> None:
+        """Make a Store show these contents."""
+        documents = {**(self.documents or Store().documents), "controls": None}
+        if self.alive_at is not None and silence > database.SILENCE:
+            documents["info"] = {**documents["info"], "status": "interrupted", "remaining": None}
+            notices = [*notices, WRITER_GONE]
+        if notices:
+            documents["notices"] = [*documents["notices"], *notices]
+        with store._lock:
+            tables = dict(store.tables)
+            for name, (merge, _) in self.tables.items():
+                tables.setdefault(name, Table(merge))
+            # Other threads read without a lock: tables come before the documents that name them,
+            # and the schema before the frames that it describes.
+            store.tables, store.documents = tables, documents
+            for name, table in tables.items():
+                table.rows = self.tables[name][1] if name in self.tables else ()
+
+
+def load(path: str | os.PathLike[str]) -> Run:
+    """Open a run that `run.save(path)` or `Watch(path=...)` wrote. It needs no TensorFlow.
+
+    Raises a ValueError that names the cause if the file is foreign, damaged, newer or too large.
+    """
+    contents, run = read(database.locate(path), Contents()), Run()
+    contents.fill(run._store, contents.silence)
+    return run
+
+
+def read(path: Path, known: Contents) -> Contents:
+    """The file's contents. Only what `known` lacks is read; it is returned if it is current."""
+    try:
+        size = path.stat().st_size
+        check_limit("bytes", size, database.MOST_FILE_BYTES)
+        if size == 0:
+            raise RunFileError(f"is empty. {_FOREIGN}")
+        try:
+            return _read_or_recover(path, known)
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            raise _explained(path, error) from None
+    except RunFileError as error:
+        raise RunFileError(f"{path} {error}") from None
+
+
+def _explained(path: Path, error: Exception) -> Exception:
+    match database.code(error):
+        case sqlite3.SQLITE_NOTADB:
+            return RunFileError(f"is not a run file: it is no SQLite database. {_FOREIGN}")
+        case sqlite3.SQLITE_BUSY:
+            return TimeoutError(f"{path} has been locked by another process for {_BUSY:.0f} s.")
+        case sqlite3.SQLITE_CANTOPEN:
+            return PermissionError(f"{path} cannot be opened for reading. Check its permissions.")
+    return damaged(error)
+
+
+def _read_or_recover(path: Path, known: Contents) -> Contents:
+    try:
+        return _read(path, "ro", known)
+    except sqlite3.OperationalError as error:
+        if database.code(error) != sqlite3.SQLITE_READONLY_ROLLBACK:
+            raise
+    # A commit was cut short. It is undone on a copy: where locks do not reach across machines,
+    # the writer may be alive and in the middle of it.
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "run")
+        shutil.copyfile(path, copy)
+        try:
+            shutil.copyfile(database.journal(path), database.journal(copy))
+        except FileNotFoundError:
+            return _read(path, "ro", known)
+        return _read(copy, "rw", known)
+
+
+def _read(path: Path, mode: str, known: Contents) -> Contents:
+    with closing(database.connect(path, mode, _BUSY)) as db:
+        db.execute("BEGIN")
+        _check_identity(db)
+        match db.execute("SELECT id, revision, alive_at FROM file LIMIT 2").fetchall():
+            case [(str(file_id), int(revision), float() | None as alive_at)]:
+                pass
+            case _:
+                raise damaged("its `file` table is not one valid record")
+        if (file_id, revision) == (known.id, known.revision):
+            return known
+        if file_id != known.id or revision < known.revision:
+            known = Contents()
+        for table, most in (("documents", database.MOST_TABLES), ("tables", database.MOST_TABLES)):
+            check_limit(table, db.execute(f"SELECT count(*) FROM {table}").fetchone()[0], most)
+        documents = dict(known.documents)
+        newer = db.execute("SELECT * FROM documents WHERE revision > ?", [known.revision])
+        for name, _, text in _verified(newer, str, int, str):
+            documents[name] = shapes.document(name, codec.from_json(text))
+        tables = dict(_tables(db, known))
+    shapes.whole(documents, tables)
+    return Contents(file_id, revision, alive_at, documents, tables)
+
+
+def _check_identity(db: sqlite3.Connection) -> None:
+    if db.execute("PRAGMA application_id").fetchone()[0] != database.APPLICATION_ID:
+        raise RunFileError(f"is not a run file: it is another program's database. {_FOREIGN}")
+    (version,) = db.execute("PRAGMA user_version").fetchone()
+    if version > database.VERSION:
+        raise RunFileError(
+            f"is newer than this trainwatch_widgets: its format is version {version}, and this "
+            f"release reads up to {database.VERSION}. Upgrade trainwatch_widgets to open it."
+        )
+    # A view or a computed column in place of a table could run for ever.
+    statements = {sql for (sql,) in db.execute("SELECT sql FROM sqlite_master")}
+    if version < 1 or not statements.issuperset(database.STATEMENTS):
+        raise damaged("its tables are not those of a run file")
+
+
+def _tables(
+    db: sqlite3.Connection, known: Contents
+) -> Iterator[tuple[str, tuple[str, tuple[Row, ...]]]]:
+    total = 0
+    for name, merge, text in _verified(db.execute("SELECT * FROM tables"), str, str, str):
+        ids = codec.from_json(text)
+        if not isinstance(ids, list) or not all(type(i) is int and 0 <= i < 2**53 for i in ids):
+            raise damaged(f"the row ids of {name!r} are not a list of numbers")
+        check_limit("rows", total := total + len(ids), database.MOST_ROWS)
+        if len(set(ids)) < len(ids):
+            raise damaged(f"{name!r} lists a row twice")
+        before = known.tables.get(name, (merge, ()))[1]
+        had = {row.id: row for row in before}
+        rows = tuple(had.get(row_id) or _row(db, name, row_id) for row_id in ids)
+        yield name, (merge, before if rows == before else rows)
+
+
+def _row(db: sqlite3.Connection, table: str, row_id: int) -> Row:
+    found = db.execute("SELECT * FROM rows WHERE table_name = ? AND id = ?", [table, row_id])
+    for name, found_id, header, data in _verified(found, str, int, str, bytes):
+        if (name, found_id) == (table, row_id):
+            return shapes.row(table, codec.decode(row_id, header, data))
+    raise damaged(f"row {row_id} of {table!r} is missing")
+
+
+def _verified(records: Iterable[tuple[Any, ...]], *types: type) -> Iterator[list[Any]]:
+    for *columns, checksum in records:
+        if tuple(map(type, columns)) != types or codec.checksum(*columns) != checksum:
+            raise damaged(f"a record of {str(columns[0])[:40]!r} does not match its checksum")
+        yield columns

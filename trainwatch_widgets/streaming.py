@@ -1,0 +1,119 @@
+"""Streams a Run to its file while it trains."""
+
+import atexit
+import errno
+import logging
+import os
+import sqlite3
+import threading
+import weakref
+from pathlib import Path
+
+from .observer import Observer, Training
+from .run import Run
+from .run.file import database
+from .run.file.writer import Writer, taken
+
+INTERVAL = 1.0  # seconds between commits
+_RETRY = 5.0  # and after one that failed
+
+_log = logging.getLogger("trainwatch_widgets")
+_begun: "weakref.WeakSet[Streaming]" = weakref.WeakSet()
+
+
+class Streaming(Observer):
+    """Commits from a thread of its own, so that a slow disk or a reader never holds up a step."""
+
+    title = "Writing the run file"
+
+    def __init__(self, run: Run, path: str | os.PathLike[str], overwrite: bool = False) -> None:
+        self.path = database.locate(path)
+        _check_writable(self.path, overwrite)
+        self._store = run._store
+        self._writer = Writer(self._store, self.path, overwrite)
+        self._ended: threading.Event | None = None
+        self._warned = False
+
+    def on_begin(self, training: Training) -> None:
+        if self not in _begun:
+            try:
+                self._writer.commit()
+            except (OSError, sqlite3.Error) as error:
+                if not _is_full(error):
+                    raise
+                self._warn(error)
+            _begun.add(self)
+        if self._ended is None:
+            self._ended = threading.Event()
+            arguments = (weakref.ref(self), self._ended)
+            threading.Thread(None, _stream, "trainwatch-file", arguments, daemon=True).start()
+
+    def on_publish(self) -> None:
+        if self._ended is None and self in _begun:  # something was added after training
+            self._commit(last=True)
+
+    def on_end(self) -> None:
+        if self._ended is not None:
+            self._ended.set()
+            self._ended = None
+        self.on_publish()
+
+    def _commit(self, last: bool = False) -> bool:
+        try:
+            self._writer.commit()
+        except Exception as error:
+            # A reader that holds on only delays the data, unless no commit is to follow.
+            if last or database.code(error) != sqlite3.SQLITE_BUSY:
+                self._warn(error)
+            return False
+        return True
+
+    def _warn(self, error: Exception) -> None:
+        if self._warned:
+            return
+        self._warned = True
+        if isinstance(error, database.RunFileError):
+            cause = f"it {error}"
+        else:
+            cause = "the disk is full or takes no more." if _is_full(error) else f"{str(error).rstrip('.')}."
+        text = (
+            f"The run file {self.path.name} could not be written at step "
+            f"{max(self._store.info['step'], 0):,}: {cause} Training goes on, and the file catches "
+            "up if it can. The whole run is in memory: watch.run.save(path) writes it elsewhere."
+        )
+        self._store.notice(text)
+        _log.warning(text)
+
+
+def _stream(target: "weakref.ref[Streaming]", ended: threading.Event) -> None:
+    wait = INTERVAL
+    while not ended.wait(wait) and (streaming := target()) is not None:
+        wait = INTERVAL if streaming._commit() else _RETRY
+        del streaming
+
+
+@atexit.register
+def _close_all() -> None:
+    """Keras tells no callback when an exception ends `fit`, and the script with it."""
+    for streaming in list(_begun):
+        if streaming._store.info["status"] in database.LIVE:
+            streaming._store.update_info(status="interrupted", remaining=None)
+        streaming.on_end()
+
+
+def _check_writable(path: Path, overwrite: bool) -> None:
+    if not overwrite and path.exists() and path.stat().st_size:
+        raise taken(path)
+    folder = next(parent for parent in path.parents if parent.exists())
+    if not folder.is_dir():
+        raise NotADirectoryError(f"Cannot write {path}: {folder} is a file, not a folder.")
+    if not os.access(folder, os.W_OK | os.X_OK):
+        raise PermissionError(f"Cannot write {path}: {folder} is read-only. Choose another path.")
+
+
+def _is_full(error: Exception) -> bool:
+    number = getattr(error, "errno", None)
+    return number in (errno.ENOSPC, errno.EDQUOT) or database.code(error) in (
+        sqlite3.SQLITE_FULL,
+        sqlite3.SQLITE_IOERR_WRITE,  # how SQLite reports a quota
+    )
