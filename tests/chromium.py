@@ -31,8 +31,9 @@ def find(playwright):
         if not (path := shutil.which(setting)):
             raise FileNotFoundError(f"CHROMIUM is set to {setting!r}, which is not a program.")
         return path
-    own = playwright.chromium.executable_path
-    return next(filter(None, map(shutil.which, NAMES)), own if Path(own).exists() else None)
+    unpacked = str(Path(sys.executable).with_name("chromium"))  # by `make chromium`
+    places = (*NAMES, unpacked, playwright.chromium.executable_path)
+    return next(filter(None, map(shutil.which, places)), None)
 
 
 def launch(playwright, *flags):

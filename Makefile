@@ -1,0 +1,80 @@
+# Each target sets up what it needs. See docs/development.md.
+PYTHON ?= python3
+VENV ?= .venv
+OLDEST_VENV ?= .venv-oldest
+JOBS ?= 2
+
+BIN := $(abspath $(VENV))/bin
+INSTALL := "$(BIN)/uv" pip install --quiet
+# The tools that scripts/get-*.sh fetch lie in the environment too.
+export PATH := $(BIN):$(abspath $(VENV))/node/bin:$(PATH)
+
+.NOTPARALLEL:
+.PHONY: help demo app test lint check-js check-bundle test-python test-oldest bundle pins \
+	screenshot chromium node
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-13s %s\n", $$1, $$2 }' Makefile
+
+demo: $(VENV)/.demo ## Open the quickstart in JupyterLab
+	"$(BIN)/jupyter" lab $$([ "$$(id -u)" = 0 ] && echo --allow-root) $(ARGS) \
+		examples/quickstart.ipynb
+
+app: $(VENV)/.demo ## Open the playground app
+	"$(BIN)/trainwatch" app $(ARGS)
+
+test: lint check-js check-bundle test-python ## Run every check and test
+
+lint: $(VENV)/.dev ## Run ruff, mypy and the import rules
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+check-js: js/node_modules/.package-lock.json ## Run Biome, tsc and the TypeScript tests
+	cd js && npm run lint && npm run typecheck && npm test
+
+check-bundle: js/node_modules/.package-lock.json ## Fail if the bundle is not what js/ builds
+	@sh scripts/check-bundle.sh
+
+test-python: $(VENV)/.dev chromium ## Run the Python and browser tests; ARGS go to pytest
+	"$(BIN)/pytest" -n $(JOBS) --dist worksteal --durations 10 $(ARGS)
+
+test-oldest: $(OLDEST_VENV)/.test chromium ## Run them on the oldest supported versions
+	"$(OLDEST_VENV)/bin/pytest" -n $(JOBS) --dist worksteal $(ARGS)
+
+bundle: js/node_modules/.package-lock.json ## Rebuild trainwatch_widgets/static from js/
+	cd js && npm run build
+
+pins: $(VENV)/bin/uv ## Refresh constraints.txt; ARGS=--upgrade moves every pin
+	"$(BIN)/uv" pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make pins" $(ARGS) pyproject.toml -o constraints.txt
+
+screenshot: $(VENV)/.dev chromium ## Remake the README's pictures
+	"$(BIN)/python" -m scripts.screenshot $(ARGS)
+
+chromium: $(VENV)/.dev
+	@"$(BIN)/python" -m tests.chromium || sh scripts/get-chromium.sh "$(abspath $(VENV))"
+
+node: $(VENV)/bin/uv
+	@sh scripts/get-node.sh "$(abspath $(VENV))"
+
+js/node_modules/.package-lock.json: js/package-lock.json | node
+	cd js && npm ci --no-audit --no-fund
+
+$(VENV)/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit(\
+		"Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 ...")'
+	$(PYTHON) -m venv "$(VENV)"
+	"$(BIN)/python" -m pip install --quiet --constraint constraints.txt uv
+
+$(VENV)/.demo $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(VENV)/bin/uv
+	@echo "Installing the $* packages into $(VENV). The first time takes a few minutes."
+	$(INSTALL) --compile-bytecode --python "$(BIN)/python" --constraint constraints.txt -e ".[$*]"
+	@touch "$@"
+
+$(OLDEST_VENV)/.test: pyproject.toml constraints-oldest.txt | $(VENV)/bin/uv
+	$(PYTHON) -m venv "$(OLDEST_VENV)"
+	$(INSTALL) --compile-bytecode --python "$(OLDEST_VENV)/bin/python" \
+		--constraint constraints-oldest.txt -e ".[test]"
+	@touch "$@"
