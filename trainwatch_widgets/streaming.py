@@ -75,7 +75,11 @@ class Streaming(Observer):
         if isinstance(error, database.RunFileError):
             cause = f"it {error}"
         else:
-            cause = "the disk is full or takes no more." if _is_full(error) else f"{str(error).rstrip('.')}."
+            cause = (
+                "the disk is full or takes no more."
+                if _is_full(error)
+                else f"{str(error).rstrip('.')}."
+            )
         text = (
             f"The run file {self.path.name} could not be written at step "
             f"{max(self._store.info['step'], 0):,}: {cause} Training goes on, and the file catches "

@@ -22,6 +22,7 @@ WRITER_GONE = (
     "The run holds what it had written by then."
 )
 _BUSY = 20.0  # seconds to wait for a commit to end
+_SMALLEST_DATABASE = 512
 _FOREIGN = "Expected a file from run.save(path) or Watch(path=...)."
 
 
@@ -74,8 +75,8 @@ def read(path: Path, known: Contents) -> Contents:
     try:
         size = path.stat().st_size
         check_limit("bytes", size, database.MOST_FILE_BYTES)
-        if size == 0:
-            raise RunFileError(f"is empty. {_FOREIGN}")
+        if size < _SMALLEST_DATABASE:
+            raise RunFileError(f"is no run file, or was cut short: it has {size} bytes. {_FOREIGN}")
         try:
             return _read_or_recover(path, known)
         except (sqlite3.Error, UnicodeDecodeError) as error:

@@ -1,0 +1,47 @@
+"""Serves the playground with Voila, from an installed package and with its own Python."""
+
+import json
+import os
+import socket
+import sys
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+
+_NEEDS = {"voila": "voila", "ipykernel": "ipykernel", "sklearn": "scikit-learn"}
+_KERNEL = "trainwatch"
+_CELL = "from trainwatch_widgets.app import Playground\n\nPlayground()"
+
+
+def launch(host: str, port: int, open_browser: bool) -> None:
+    if missing := [package for module, package in _NEEDS.items() if not find_spec(module)]:
+        raise ImportError(f"The app needs more packages: pip install {' '.join(missing)}")
+    import nbformat
+    from voila.app import Voila
+
+    with socket.create_server((host, port)) as probe:  # a busy port gets a plain error
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory(prefix="trainwatch-") as folder:
+        # A kernel of our own, since the user's "python3" may belong to another environment.
+        spec = {"display_name": _KERNEL, "language": "python"}
+        argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
+        (kernel := Path(folder, "kernels", _KERNEL)).mkdir(parents=True)
+        (kernel / "kernel.json").write_text(json.dumps({**spec, "argv": argv}))
+        paths = filter(None, [folder, os.environ.get("JUPYTER_PATH")])
+        os.environ["JUPYTER_PATH"] = os.pathsep.join(paths)
+
+        metadata = {"title": "trainwatch playground", "kernelspec": {**spec, "name": _KERNEL}}
+        cells = [nbformat.v4.new_code_cell(_CELL)]
+        notebook = Path(folder, "app.ipynb")
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), notebook)
+        Voila.launch_instance(
+            [
+                str(notebook),
+                f"--Voila.ip={host}",
+                f"--port={port}",
+                f"--Voila.open_browser={open_browser}",
+                # Each tab has a kernel with TensorFlow in it: end those whose tab is gone.
+                "--MappingKernelManager.cull_idle_timeout=300",
+                "--MappingKernelManager.cull_interval=60",
+            ]
+        )

@@ -1,0 +1,111 @@
+"""`trainwatch view`: a run file's Dashboard in the browser, live, with no Jupyter."""
+
+import html
+import secrets
+import socket
+import struct
+import threading
+import webbrowser
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+from ..run.file import follow
+from ..widgets.base import STATIC
+from ..widgets.wire import Wire
+
+_HERE = Path(__file__).parent
+_FILES = {
+    "page.js": (_HERE / "page.js", "text/javascript"),
+    "widget.js": (STATIC / "widget.js", "text/javascript"),
+    "widget.css": (STATIC / "widget.css", "text/css"),
+}
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:"
+_HEAD = -1  # in place of a page's number
+_IDLE = 5.0  # seconds after which the head is sent again, which finds out a closed tab
+
+
+def serve(path: Path, host: str, port: int, open_browser: bool) -> None:
+    """Serve until interrupted."""
+    with Viewer(path, host, port) as viewer:
+        print(f"{path} is at {viewer.url}\nPress Ctrl-C to stop.", flush=True)
+        if open_browser:  # on a thread: a text-mode browser would not return
+            threading.Thread(target=webbrowser.open, args=(viewer.url,), daemon=True).start()
+        viewer.serve_forever()
+
+
+class Viewer(ThreadingHTTPServer):
+    def __init__(self, path: Path, host: str, port: int) -> None:
+        self.run = follow(path)
+        self.title = self.run.name or path.name
+        # On a shared machine, other users can reach loopback too.
+        self.prefix = f"/{secrets.token_urlsafe(16)}/"
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        try:
+            super().__init__((host, port), _Request)
+        except OSError as error:
+            raise OSError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self.server_port}{self.prefix}"
+
+
+class _Request(BaseHTTPRequestHandler):
+    server: Viewer
+    timeout = 60
+
+    def do_GET(self) -> None:
+        prefix = self.server.prefix
+        if not secrets.compare_digest(self.path[: len(prefix)].encode(), prefix.encode()):
+            self.send_error(HTTPStatus.FORBIDDEN, "Use the whole address that trainwatch printed")
+            return
+        name = self.path[len(prefix) :].partition("?")[0]
+        try:
+            if not name:
+                page = (_HERE / "page.html").read_text("utf-8")
+                self._begin("text/html")
+                page = page.replace("{title}", html.escape(self.server.title))
+                self.wfile.write(page.encode("utf-8", "replace"))
+            elif name in _FILES:
+                self._begin(_FILES[name][1])
+                self.wfile.write(_FILES[name][0].read_bytes())
+            elif name == "traits":
+                self._stream()
+            else:
+                self.send_error(HTTPStatus.NOT_FOUND)
+        except (ConnectionError, TimeoutError):
+            pass  # the tab was closed
+
+    def _begin(self, kind: str) -> None:
+        self.send_response(HTTPStatus.OK)
+        self.send_header("Content-Type", f"{kind}; charset=utf-8")
+        self.send_header("Content-Security-Policy", _POLICY)
+        self.send_header("Cache-Control", "no-store")
+        self.send_header("X-Content-Type-Options", "nosniff")
+        self.end_headers()
+
+    def _stream(self) -> None:
+        """An endless reply of what a kernel would push: each changed page, and then the head."""
+        store = self.server.run._store
+        wire, self._changed = Wire([store], lambda table: ("",)), threading.Event()
+        store.subscribe(self._wake)
+        try:
+            self._begin("application/octet-stream")
+            while True:
+                self._changed.clear()
+                changed = wire.catch_up()
+                for page in changed or ():
+                    self._send(page, wire.pages.contents[page] or b"")
+                self._send(_HEAD, wire.head)
+                if changed is None:  # not before: the wire holds rows back while they pour in
+                    self._changed.wait(_IDLE)
+        finally:
+            store.unsubscribe(self._wake)
+
+    def _wake(self) -> None:
+        self._changed.set()
+
+    def _send(self, page: int, data: bytes) -> None:
+        self.wfile.write(struct.pack("<iI", page, len(data)) + data)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Requests are not logged: each would print the secret address."""
