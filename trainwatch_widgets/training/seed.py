@@ -1,0 +1,22 @@
+"""One call that makes a run repeatable."""
+
+from numbers import Integral
+
+import keras
+import tensorflow as tf
+
+from ..run import active
+
+
+def set_seed(seed: int, deterministic: bool = True) -> None:
+    """Seed Python, NumPy, TensorFlow and Keras. Call it before building the model.
+
+    `deterministic` also makes TensorFlow's ops repeatable, which can slow them, and which lasts
+    until the process ends. Every Run that starts afterwards has the seed in `run.info`.
+    """
+    if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise ValueError(f"`seed` must be a whole number from 0 to 2**32 - 1. Received: {seed!r}")
+    keras.utils.set_random_seed(int(seed))
+    if deterministic:
+        tf.config.experimental.enable_op_determinism()
+    active.seed = int(seed)

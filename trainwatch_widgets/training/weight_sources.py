@@ -1,0 +1,149 @@
+"""The named weights of a model, a Keras file or a TensorFlow checkpoint."""
+
+import os
+import zipfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+import keras
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+from ..capture.layers import walk
+
+_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+
+
+class Stored(NamedTuple):
+    shape: tuple[int, ...]
+    read: Callable[[], Any]  # called only for a weight that is wanted
+
+
+@dataclass
+class Source:
+    weights: dict[str, Stored] = field(default_factory=dict)
+    numbered: bool = False  # a layer's weights have no names, but "dense/0" and "dense/1"
+    scoped: bool = False  # names may have more or fewer of the enclosing models than ours do
+
+
+@contextmanager
+def open_source(source: Any, root: str) -> Iterator[Source]:
+    """`root` is the layer name under which to list weights of the model itself."""
+    if isinstance(source, keras.Layer):
+        yield _from_model(source, root)
+        return
+    if not isinstance(source, str | os.PathLike) or "://" in os.fspath(source):
+        raise TypeError(
+            "`source` must be a model, or the local path of a .keras or .h5 file or a TensorFlow "
+            f"checkpoint. Received: {source!r}"
+        )
+    path = Path(source).expanduser()
+    if path.suffix not in (".keras", ".h5", ".hdf5"):
+        yield _from_checkpoint(path)
+        return
+    if not path.is_file():
+        raise FileNotFoundError(f"There is no file {str(path)!r} to take weights from.")
+    with ExitStack() as stack:
+        try:
+            found = _from_file(path, root, stack)
+        except (KeyError, OSError, zipfile.BadZipFile) as error:
+            raise ValueError(f"{path} is damaged or is not a Keras file: {error}") from error
+        yield found
+
+
+def _from_model(model: Any, root: str) -> Source:
+    found = Source()
+    for node in walk([model]):
+        for name, weight in node.weights.items():
+            name = name if node.parent else root + name.removeprefix(node.name)
+            found.weights[name] = Stored(tuple(weight.shape), weight.numpy)
+    return found
+
+
+def _from_file(path: Path, root: str, stack: ExitStack) -> Source:
+    file: Any = path
+    if path.suffix == ".keras":
+        try:
+            return _from_model(keras.saving.load_model(path, compile=False), root)
+        except (ImportError, TypeError, ValueError):
+            # Without its custom classes it cannot be built, but its weights can still be read.
+            archive = stack.enter_context(zipfile.ZipFile(path))
+            file = stack.enter_context(archive.open("model.weights.h5"))
+    h5 = stack.enter_context(h5py.File(file, "r"))
+    datasets: dict[str, Any] = {}
+    # This follows no link, so nothing outside the file is read.
+    h5.visititems(lambda key, item: datasets.update({key: item} if _is_inside(item) else {}))
+    if any("layer_names" in h5[key].attrs for key in ("/", "model_weights") if key in h5):
+        return _from_legacy(datasets)
+    found = Source(numbered=True)
+    for key, dataset in datasets.items():
+        *groups, folder, number = ["", *key.split("/")]
+        if folder != "vars" or {"optimizer", "metrics", "_metrics"} & set(groups):
+            continue
+        owners = ("/".join([*groups[: depth + 1], "vars"]) for depth in range(1, len(groups)))
+        names = [h5[o].attrs.get("name", o.split("/")[-2]) for o in owners if o in h5]
+        found.weights["/".join([*(map(str, names) if names else [root]), number])] = _stored(
+            dataset
+        )
+    return found
+
+
+def _is_inside(item: Any) -> bool:
+    return isinstance(item, h5py.Dataset) and not item.external and not item.is_virtual
+
+
+def _stored(dataset: Any) -> Stored:
+    return Stored(tuple(dataset.shape), partial(np.asarray, dataset))
+
+
+def _from_legacy(datasets: dict[str, Any]) -> Source:
+    """Keras 2's layout: a group for each layer, and in it each weight under its scoped name."""
+    found = Source(scoped=True)
+    for key, dataset in datasets.items():
+        layer, *scoped = key.removeprefix("model_weights/").removesuffix(":0").split("/")
+        if layer != "optimizer_weights":
+            inner = scoped[scoped.index(layer) + 1 :] if layer in scoped[:-1] else scoped
+            found.weights["/".join([layer, *inner])] = _stored(dataset)
+    return found
+
+
+def _from_checkpoint(path: Path) -> Source:
+    prefix = str(path).removesuffix(".index")
+    if path.is_dir():
+        prefix = tf.train.latest_checkpoint(prefix) or str(path / "variables" / "variables")
+    if not Path(f"{prefix}.index").is_file():
+        raise FileNotFoundError(
+            f"{str(path)!r} is no .keras or .h5 file, TensorFlow checkpoint (the prefix that "
+            "saving returned, or its directory) or SavedModel."
+        )
+    try:
+        reader = tf.train.load_checkpoint(prefix)
+    except tf.errors.OpError as error:
+        raise ValueError(f"The checkpoint {prefix!r} is damaged: {error.message}") from error
+    shapes = reader.get_variable_to_shape_map()
+    names = {key: key for key in shapes}
+    if _OBJECT_GRAPH in shapes:
+        nodes = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH)).nodes
+        saved = [one for node in nodes for one in node.attributes if one.name == "VARIABLE_VALUE"]
+        names = {s.checkpoint_key: s.full_name for s in saved if _is_weight(s.checkpoint_key)}
+    counts = Counter(names.values())
+    found = Source(scoped=True)
+    for key, name in names.items():
+        # Where variables share a name, only the key tells them apart.
+        name = name if name and counts[name] == 1 else key.split("/.ATTRIBUTES")[0]
+        found.weights[name] = Stored(tuple(shapes[key]), partial(reader.get_tensor, key))
+    return found
+
+
+def _is_weight(key: str) -> bool:
+    # The shortest way to a weight, which is its key, often leads through the optimizer.
+    if "/_trainable_variables/" in key:
+        return True
+    return not any(word in key.lower() for word in ("optimizer", "save_counter", "keras_api"))
