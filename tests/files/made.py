@@ -2,10 +2,13 @@
 
 import dataclasses
 import time
+from pathlib import Path
 
 import numpy as np
 
 from trainwatch_widgets.run import Run
+
+VERSION_1 = Path(__file__).with_name("version-1.trainwatch")
 
 
 def add_steps(run, count):

@@ -28,7 +28,11 @@ LIVE = ("training", "paused")  # the statuses in which a writer shows that it is
 HEARTBEAT = 5.0  # seconds between such signs
 SILENCE = 30.0  # seconds without one, after which the writer counts as gone
 
-_NO_LOCKS = (sqlite3.SQLITE_IOERR_LOCK, sqlite3.SQLITE_IOERR_RDLOCK)
+_NO_LOCKS = (
+    sqlite3.SQLITE_IOERR_LOCK,
+    sqlite3.SQLITE_IOERR_RDLOCK,
+    sqlite3.SQLITE_IOERR_CHECKRESERVEDLOCK,
+)
 
 
 class RunFileError(ValueError):
@@ -79,7 +83,7 @@ def connect(path: Path, mode: str, timeout: float) -> sqlite3.Connection:
         if code(error) not in _NO_LOCKS:
             raise
     # Some cluster file systems have no locks. There is one writer, and readers verify checksums.
-    return _open(f"{uri}&nolock=1", timeout)
+    return _open(f"{uri}&vfs=unix-none", timeout)
 
 
 def _open(uri: str, timeout: float) -> sqlite3.Connection:

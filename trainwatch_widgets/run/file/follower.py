@@ -12,11 +12,11 @@ from ..store import Store
 from ..table import Row
 from . import database
 from .database import RunFileError
-from .reader import Contents, read
+from .reader import Contents, read, stamp
 
 POLL = 0.25  # seconds
 _RETRY = 2.0  # seconds before a file that could not be read is tried again
-_PATIENCE = 3  # failures in a row before one is shown: without locks, a read can meet a commit
+_PATIENCE = 3  # failures in a row before one is shown: the file may be being copied into place
 
 
 def follow(path: str | os.PathLike[str]) -> Run:
@@ -45,7 +45,7 @@ class _Follower:
         self._notice: str | None = None
         self._changed_at = time.monotonic()
         self._failures = 0
-        self._stuck: tuple[int, ...] | None = None
+        self._stamp: object = None
         self._shown: tuple[Contents, str | None, bool] | None = None
         # Widgets take a row's id for its identity, so a new file's ids go on from the old one's.
         self._first_id = self._next_id = 0
@@ -70,22 +70,15 @@ class _Follower:
             self._notice = f"Waiting for {self._path} to be written."
             return
         # A killed writer's half commit stays, and reading past it costs a copy of the file.
-        stuck = self._half_commit()
-        if stuck is None or stuck != self._stuck:
-            self._contents, self._stuck = read(self._path, old), stuck
+        _, journal = now = stamp(self._path)
+        if journal is None or now != self._stamp:
+            self._contents, self._stamp = read(self._path, old), now
         self._notice = None
         if self._contents is not old:
             # Clocks of two machines differ, so the writer's is believed only at first sight.
             self._changed_at = time.monotonic() - (0 if old.id else max(self._contents.silence, 0))
             if self._contents.id != old.id:
                 self._first_id = self._next_id
-
-    def _half_commit(self) -> tuple[int, ...] | None:
-        try:
-            journal, file = database.journal(self._path).stat(), self._path.stat()
-        except FileNotFoundError:
-            return None
-        return journal.st_mtime_ns, journal.st_size, file.st_ino, file.st_mtime_ns
 
     def show(self, store: Store) -> None:
         silence = time.monotonic() - self._changed_at

@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -72,27 +73,48 @@ def load(path: str | os.PathLike[str]) -> Run:
 
 def read(path: Path, known: Contents) -> Contents:
     """The file's contents. Only what `known` lacks is read; it is returned if it is current."""
-    try:
-        size = path.stat().st_size
-        check_limit("bytes", size, database.MOST_FILE_BYTES)
-        if size < _SMALLEST_DATABASE:
-            raise RunFileError(f"is no run file, or was cut short: it has {size} bytes. {_FOREIGN}")
+    deadline = time.monotonic() + _BUSY
+    while True:
+        before = stamp(path)
         try:
-            return _read_or_recover(path, known)
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise _explained(path, error) from None
-    except RunFileError as error:
-        raise RunFileError(f"{path} {error}") from None
+            return _read_once(path, known)
+        except RunFileError as error:
+            # Where there are no locks, a commit under a read looks like damage.
+            if stamp(path) == before or time.monotonic() > deadline:
+                raise RunFileError(f"{path} {error}") from None
+
+
+def stamp(path: Path) -> tuple[tuple[int, ...], tuple[int, ...] | None]:
+    """What changes when the file is written; and the same for its journal, if it has one."""
+    facts = attrgetter("st_ino", "st_size", "st_mtime_ns")
+    file = facts(path.stat())
+    try:
+        return file, facts(database.journal(path).stat())
+    except FileNotFoundError:
+        return file, None
+
+
+def _read_once(path: Path, known: Contents) -> Contents:
+    size = path.stat().st_size
+    check_limit("bytes", size, database.MOST_FILE_BYTES)
+    if size < _SMALLEST_DATABASE:
+        raise RunFileError(f"is no run file, or was cut short: it has {size} bytes. {_FOREIGN}")
+    try:
+        return _read_or_recover(path, known)
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        raise _explained(path, error) from None
 
 
 def _explained(path: Path, error: Exception) -> Exception:
-    match database.code(error):
+    match (database.code(error) or 0) & 0xFF:  # without the extended code's detail
         case sqlite3.SQLITE_NOTADB:
             return RunFileError(f"is not a run file: it is no SQLite database. {_FOREIGN}")
         case sqlite3.SQLITE_BUSY:
             return TimeoutError(f"{path} has been locked by another process for {_BUSY:.0f} s.")
         case sqlite3.SQLITE_CANTOPEN:
             return PermissionError(f"{path} cannot be opened for reading. Check its permissions.")
+        case sqlite3.SQLITE_IOERR:
+            return OSError(f"{path} could not be read: {error}.")
     return damaged(error)
 
 
