@@ -1,0 +1,46 @@
+"""What `monitors="all"` stands for."""
+
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from math import prod
+
+from .base import Monitor, Setting
+from .confusion import Confusion
+from .embedding import Embedding
+from .gradient_snr import GradientSNR
+from .information_plane import InformationPlane
+from .reconstruction import Reconstruction
+from .sign_flips import SignFlips
+from .weight_snr import WeightSNR
+
+BUILT_IN: tuple[type[Monitor], ...] = (
+    Confusion,
+    Reconstruction,
+    Embedding,
+    InformationPlane,
+    GradientSNR,
+    WeightSNR,
+    SignFlips,
+)
+MOST_PARAMETERS = 50_000_000  # the two SNRs keep 28 bytes for each
+
+
+def fitting(setting: Setting, present: Collection[Monitor]) -> Iterator[Monitor]:
+    """The built-in monitors that can run on this model and probe, ready to measure."""
+    size = sum(prod(weight.shape) for weight in setting.model.trainable_weights)
+    for kind in BUILT_IN:
+        if any(isinstance(monitor, kind) for monitor in present):
+            continue
+        if kind in (GradientSNR, WeightSNR) and size > MOST_PARAMETERS:
+            setting.store.notice(
+                f'monitors="all" leaves out {kind.__name__} above {MOST_PARAMETERS:,} parameters, '
+                "to save memory. Name it to have it."
+            )
+            continue
+        monitor = None
+        with suppress(ValueError, ImportError):
+            candidate = kind()
+            candidate._prepare(setting)
+            monitor = candidate
+        if monitor and all(other.name != monitor.name for other in present):
+            yield monitor

@@ -1,0 +1,102 @@
+"""The confusion matrix of a classifier, on the probe."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import arguments, labels
+from .base import ProbeMonitor
+from .outputs import pick
+
+if TYPE_CHECKING:
+    from .forward import Seen
+    from .probe import Probe
+
+MOST_FOR_MATRIX = 256  # classes; a history of larger matrices is too much for a browser
+MOST_MISTAKES = 8192
+
+
+class Confusion(ProbeMonitor):
+    """The confusion matrix and the accuracy on the probe, after each epoch.
+
+    Labels may be indices, one-hot rows, 0 and 1, or strings. Padding, negative labels and
+    samples of weight 0 are left out.
+
+    Args:
+        class_names: in the order of the model's outputs. Without them, strings are sorted.
+        threshold: for a model with one output unit; by default 0.5, or 0 for logits.
+        output: the key or index of the output, if the model has several; by default the first.
+    """
+
+    needs_labels = True
+
+    def __init__(
+        self,
+        class_names: Sequence[Any] | None = None,
+        *,
+        threshold: float | None = None,
+        output: str | int | None = None,
+        name: str | None = None,
+        every: int = 1,
+    ) -> None:
+        super().__init__(name=name, every=every)
+        self._names = None if class_names is None else arguments.texts("class_names", class_names)
+        self._threshold = None if threshold is None else arguments.number("threshold", threshold)
+        self._output = output
+
+    def _adapt(self, probe: "Probe", first: "Seen") -> None:
+        shape = np.shape(self._pick(first.prediction))
+        self._classes = labels.of_outputs([*map(self._pick, probe._labels)], shape, self._names)
+        self._cut = self._threshold
+        if self._cut is None:
+            self._cut = 0.0 if _gives_logits(self._setting.model, first) else 0.5
+
+    def _pick(self, structure: Any) -> Any:
+        return pick(structure, self._output, self._setting.model)
+
+    def _start(self) -> None:
+        count = len(self._classes.names)
+        self._counts = np.zeros((count, count + 1), np.int64)  # the last column: not finite
+
+    def _add(self, seen: "Seen") -> None:
+        scores = np.asarray(self._pick(seen.prediction)).astype(np.float64)
+        scores = scores[:, None] if scores.ndim == 1 else scores
+        count = len(self._counts)
+        guess = scores.argmax(-1) if scores.shape[-1] > 1 else scores[..., 0] > self._cut
+        unusable = np.isnan(scores).any(-1) | np.isposinf(scores).any(-1)
+        guess = np.where(unusable, count, guess)
+        true = self._classes.encode(self._pick(seen.batch.y)).reshape(guess.shape)
+        counted = true >= 0
+        for weights in (seen.batch.sample_weight, seen.prediction_mask):
+            if weights is not None and (weights := self._pick(weights)) is not None:
+                weights = np.asarray(weights)
+                counted &= weights.reshape((*weights.shape, *[1] * true.ndim)[: true.ndim]) != 0
+        np.add.at(self._counts, (true[counted], guess[counted]), 1)
+
+    def _finish(self, step: int) -> None:
+        matrix, support = self._counts[:, :-1], self._counts.sum(1)
+        arrays = {
+            "accuracy": np.trace(matrix) / support.sum(),
+            "support": support.astype(np.int32),
+            "correct": np.diagonal(matrix).astype(np.int32),
+            "non_finite": float(self._counts[:, -1].sum()),
+        }
+        if len(matrix) <= MOST_FOR_MATRIX:
+            arrays["matrix"] = matrix.astype(np.int32)
+        else:
+            true, guess = np.nonzero(matrix * ~np.eye(len(matrix), dtype=bool))
+            mistakes = np.stack([true, guess, matrix[true, guess]], 1).astype(np.int32)
+            arrays["mistakes"] = mistakes[
+                np.argsort(-mistakes[:, 2], kind="stable")[:MOST_MISTAKES]
+            ]
+        self._write(step, arrays, view="confusion", classes=self._classes.names)
+
+
+def _gives_logits(model: Any, first: "Seen") -> bool:
+    loss = getattr(model, "loss", None)
+    if isinstance(loss, str) and "hinge" not in loss:
+        return False
+    if isinstance(said := getattr(loss, "from_logits", None), bool):
+        return said
+    return not any(layer.activation == "sigmoid" for layer in first.layers[-2:])

@@ -1,0 +1,93 @@
+"""The gradient's signal-to-noise ratio over an epoch."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import arguments
+from .base import StepMonitor
+
+if TYPE_CHECKING:
+    from ..capture.sample import Sample
+
+_ROUNDING = 1e-13  # a variance below this share of the mean square is float64's own error
+
+
+class GradientSNR(StepMonitor):
+    """The norm of the mean gradient over the norm of its std, across each epoch's samples.
+
+    Above 1 the batches agree on a direction (drift); below 1 noise leads (diffusion).
+
+    Args:
+        samples: how many steps of each epoch to sample for it, besides those the Watch samples.
+    """
+
+    def __init__(self, samples: int = 16, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+        self._samples = arguments.whole("samples", samples, least=2)
+
+    def _forget(self) -> None:
+        self._sums: dict[str, _Sums] = {}
+        self._weights: dict[str, Any] = {}
+
+    def _take(self, sample: "Sample") -> None:
+        for name, gradient in sample.gradients.items():
+            if gradient is not None:
+                self._weights[name] = sample.variables[name]
+                if name not in self._sums:
+                    self._sums[name] = _Sums(tuple(self._weights[name].shape))
+                self._sums[name].add(gradient)
+
+    def _finish(self, step: int) -> None:
+        if not any(sums.count >= 2 for sums in self._sums.values()):
+            return  # an epoch of one step: go on gathering
+        measured = {
+            name: (*sums.norms(), np.sqrt(_square(np.asarray(self._weights[name]))), sums.count)
+            for name, sums in self._sums.items()
+        }
+        self._forget()
+        mean, std, size, samples = self._by_weight(measured, 4).T
+        known = np.isfinite(std)
+        totals = [np.hypot.reduce(column[known]) for column in (mean, std, size)]
+        arrays = {
+            **_ratios("", mean, std, size),
+            **_ratios("total_", *totals),
+            "samples": np.nan_to_num(samples).astype(np.int32),
+        }
+        self._write(step, arrays, view="gradient_snr", weights=list(self._columns))
+
+
+class _Sums:
+    """One weight's gradients. Only the norm of the std is wanted, so one sum of squares does."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.total = np.zeros(shape)  # the pages of rows that no gradient reaches stay untouched
+        self.squares = 0.0
+        self.count = 0
+
+    def add(self, gradient: Any) -> None:
+        sparse = hasattr(gradient, "indices")
+        values = np.asarray(gradient.values if sparse else gradient).astype(np.float64)
+        square = _square(values)
+        if np.isfinite(square):  # else a step that loss scaling skips, or a diverged one
+            self.total[np.asarray(gradient.indices) if sparse else ...] += values
+            self.squares += square
+            self.count += 1
+
+    def norms(self) -> tuple[float, float]:
+        if self.count < 2:
+            return np.nan, np.nan
+        signal = _square(self.total) / self.count
+        noise = self.squares - signal if self.squares - signal > self.squares * _ROUNDING else 0.0
+        return np.sqrt(signal / self.count), np.sqrt(noise / (self.count - 1))
+
+
+def _square(values: np.ndarray) -> float:
+    # Not np.dot: its threads would spin against TensorFlow's.
+    flat = values.astype(np.float64, copy=False).ravel()
+    return float(np.einsum("i,i", flat, flat))
+
+
+def _ratios(prefix: str, mean: Any, std: Any, size: Any) -> dict[str, Any]:
+    size = np.where(size > 0, size, np.nan)
+    return {f"{prefix}snr": mean / std, f"{prefix}mean": mean / size, f"{prefix}std": std / size}

@@ -1,0 +1,40 @@
+"""How many weights change sign in one step."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .base import StepMonitor
+
+if TYPE_CHECKING:
+    from ..capture.sample import Sample
+
+
+class SignFlips(StepMonitor):
+    """The share and count of elements whose sign is opposite after a step, at each sampled step.
+
+    Leaving or reaching zero is not a flip.
+    """
+
+    def __init__(self, *, name: str | None = None) -> None:
+        super().__init__(name=name)
+
+    def _take(self, sample: "Sample") -> None:
+        measured = {}
+        for name in sample.gradients:
+            before, after = np.asarray(sample.weights[name]), np.asarray(sample.updated[name])
+            # Compared, not multiplied: the product of two tiny weights is zero.
+            flipped = ((before < 0) & (after > 0)) | ((before > 0) & (after < 0))
+            measured[name] = np.count_nonzero(flipped), before.size
+        if measured:
+            count, size = self._by_weight(measured, 2).T
+            arrays = {
+                "count": count,
+                "share": (count / size).astype(np.float32),
+                "total_count": np.nansum(count),
+                "total_share": np.nansum(count) / np.nansum(size),
+            }
+            self._write(sample.step, arrays, view="sign_flips", weights=list(self._columns))
+
+    def _finish(self, step: int) -> None:
+        """Each step is written as it is sampled."""
