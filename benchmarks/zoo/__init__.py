@@ -1,0 +1,1 @@
+"""Sick and healthy training set-ups that measure the diagnosis: python -m benchmarks.zoo -h."""
