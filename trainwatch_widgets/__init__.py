@@ -3,22 +3,78 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .run import Run
-
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from .watch import Watch
+    from . import diagnose as diagnose
+    from . import monitors as monitors
+    from . import training as training
+    from .inspection import inspect as inspect
+    from .inspection import measure_activity as measure_activity
+    from .inspection import tap as tap
+    from .inspection import trace as trace
+    from .raw import GradientCallback as GradientCallback
+    from .raw import Keep as Keep
+    from .run import Run as Run
+    from .run.file import follow as follow
+    from .run.file import load as load
+    from .summary import model_summary as model_summary
+    from .watch import Watch as Watch
+    from .widgets.channels import ChannelMap as ChannelMap
+    from .widgets.contributions import Contributions as Contributions
+    from .widgets.curves import Curves as Curves
+    from .widgets.dashboard import Dashboard as Dashboard
+    from .widgets.depth import DepthProfile as DepthProfile
+    from .widgets.gradients import Gradients as Gradients
+    from .widgets.histograms import Histograms as Histograms
+    from .widgets.model import ModelTable as ModelTable
+    from .widgets.monitors import MonitorView as MonitorView
+    from .widgets.overview import Overview as Overview
+    from .widgets.precision import Precision as Precision
+    from .widgets.spatial import SpatialMap as SpatialMap
+    from .widgets.units import Units as Units
+    from .widgets.weights import Weights as Weights
 
-# Loaded on first use, so that opening a saved run never pays for TensorFlow.
+# Each is loaded on first use, so that opening a saved run never pays for TensorFlow.
+_PACKAGES = ("diagnose", "monitors", "training")
 _HOMES = {
     "Watch": "watch",
+    "GradientCallback": "raw",
+    "Keep": "raw",
+    "Run": "run",
+    "load": "run.file",
+    "follow": "run.file",
+    "model_summary": "summary",
+    "inspect": "inspection",
+    "measure_activity": "inspection",
+    "tap": "inspection",
+    "trace": "inspection",
+    "Dashboard": "widgets.dashboard",
+    "Histograms": "widgets.histograms",
+    "ChannelMap": "widgets.channels",
+    "SpatialMap": "widgets.spatial",
+    "Contributions": "widgets.contributions",
+    "Overview": "widgets.overview",
+    "DepthProfile": "widgets.depth",
+    "Gradients": "widgets.gradients",
+    "Units": "widgets.units",
+    "Weights": "widgets.weights",
+    "Precision": "widgets.precision",
+    "ModelTable": "widgets.model",
+    "Curves": "widgets.curves",
+    "MonitorView": "widgets.monitors",
 }
 
-__all__ = ["Run", "Watch"]
+__all__ = [*_HOMES, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,6 +1,6 @@
 """How the optional parts of a Watch (diagnosis, monitors, the file) follow training."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ class Training:
     models: Sequence[Any]  # one, under `fit`
     optimizers: Sequence[Any]
     under_fit: bool
+    # The step's Python code, taking a batch as `on_step` gets it; None for an eager custom loop.
+    step: Callable[[Any], Any] | None = None
 
 
 class Observer:
@@ -28,13 +30,22 @@ class Observer:
     """
 
     title = "An observer"  # names it in that warning
-    wants_samples = False  # `on_sample` is called only if this is true
+    budgeted = True  # False: its time shows in the overhead, but puts off no frame
+    guarded = True  # False: its errors reach the user
+
+    @property
+    def wants_samples(self) -> bool:
+        """Asked at each sampled step: `on_sample` is called only if this is true."""
+        return False
 
     def on_begin(self, training: Training) -> None:
         """Before the first step of each `fit` or loop."""
 
     def wants_step(self, step: int) -> bool:
-        """Asked before every step, so it must take microseconds. True has the step sampled."""
+        """Asked before every step, so it must take microseconds. True has the step sampled.
+
+        That alone makes no frame.
+        """
         return False
 
     def on_step(self, step: int, batch: Any, loss: float) -> None:

@@ -22,3 +22,4 @@ class Sample:
     activations: dict[str, list[Any]]
     activation_gradients: dict[str, list[Any]]
     variables: dict[str, Any]  # the live Keras variables
+    layer_of: dict[str, str]  # the layer of each weight and output name

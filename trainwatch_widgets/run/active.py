@@ -1,18 +1,18 @@
 """Lets callbacks that know no Watch add to the Runs that are recording their model."""
 
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from .store import Store
 
 seed: int | None = None  # what `set_seed` was last given
 
-_stores: WeakKeyDictionary[Any, WeakSet[Store]] = WeakKeyDictionary()
+_stores: WeakKeyDictionary[Any, set[Store]] = WeakKeyDictionary()
 
 
 def enter(model: Any, store: Store) -> None:
     """Note that `store` records the model's current `fit`."""
-    _stores.setdefault(_fit_of(model), WeakSet()).add(store)
+    _stores.setdefault(_fit_of(model), set()).add(store)
 
 
 def stores_of(model: Any) -> list[Store]:

@@ -135,7 +135,9 @@ def stacked(rows: Sequence[Row]) -> dict[str, np.ndarray]:
     out = {}
     for name in metric_names(rows):
         found = [row.arrays[name] for row in rows if name in row.arrays]
-        if len(found) == len(rows) and len({array.shape for array in found}) == 1:
+        if name == "text":  # kept as UTF-8
+            out[name] = np.array([x.tobytes().decode(errors="replace") for x in found], object)
+        elif len(found) == len(rows) and len({array.shape for array in found}) == 1:
             out[name] = np.stack(found)
         else:
             arrays = [np.atleast_1d(r.arrays[name]) if name in r.arrays else None for r in rows]

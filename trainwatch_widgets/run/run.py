@@ -186,6 +186,11 @@ class Run:
 
         return plot(self)
 
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        from ..widgets.display import mimebundle
+
+        return mimebundle(self, **options)
+
     def __repr__(self) -> str:
         info = self.info
         name = f" {self.name!r}" if self.name else ""

@@ -19,6 +19,7 @@ Tables are `frames` (see `frames`), `batches` and `epochs` (see `points`), and t
 
 import logging
 import threading
+import warnings
 import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -106,6 +107,14 @@ class Store:
             if new:
                 self.put("notices", [*notices, text])
         return new
+
+    def warn(self, text: str) -> None:
+        """Say once, here and in the widget, what is not being recorded. It never raises."""
+        if self.notice(text):
+            try:
+                warnings.warn(f"trainwatch: {text}", RuntimeWarning, stacklevel=2)
+            except RuntimeWarning:  # warnings are errors here, and training must go on
+                _log.warning(text)
 
     def append(self, table: str, step: int, arrays: Arrays, first_step: int | None = None) -> None:
         first = step if first_step is None else first_step

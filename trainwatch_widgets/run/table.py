@@ -10,10 +10,18 @@ from . import frames, points, units
 
 Arrays = Mapping[str, np.ndarray]
 
+
+def _merge_range(rows: Sequence[Arrays]) -> Arrays:
+    """The newest row, with the `min` and `max` of them all."""
+    ends = {"min": np.fmin, "max": np.fmax}
+    return {**rows[-1], **{k: np.asarray(f.reduce([r[k] for r in rows])) for k, f in ends.items()}}
+
+
 MERGES: dict[str, Callable[[Sequence[Arrays]], Arrays]] = {
     "frames": frames.merge,
     "points": points.merge,
     "units": units.merge,
+    "range": _merge_range,
 }
 FEWEST_ROWS = 32
 _KEPT_AT_START = 6  # steps 0, 1, 2, 4, 8 and 16 show the initialisation

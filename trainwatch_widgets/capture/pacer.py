@@ -1,0 +1,103 @@
+"""Decides which steps are sampled and when widgets are updated, and measures what that costs."""
+
+from collections import deque
+from numbers import Integral, Real
+from statistics import median
+
+DENSE_UNTIL = 128  # "auto" samples every power of two up to here, whatever it costs
+
+# Shares of the budget. The rest is left for the bookkeeping of every step, and for what we cannot
+# time: caches that a frame has emptied, and the threads that send our messages.
+_FOR_FRAMES, _FOR_DRAWING = 0.5, 0.2
+_SOONEST_DRAW, _LATEST_DRAW = 0.15, 2.0  # seconds
+_RECENT = 5
+
+
+class Pacer:
+    """All times are in seconds, on a clock that stands still outside training."""
+
+    def __init__(self, every: int | str, budget: float) -> None:
+        is_count = isinstance(every, Integral) and not isinstance(every, bool) and every >= 1
+        if not is_count and not (isinstance(every, str) and every in ("auto", "epoch")):
+            raise ValueError(
+                f'`every` must be "auto", "epoch" or a whole number of steps from 1; got {every!r}.'
+            )
+        if isinstance(budget, bool) or not isinstance(budget, Real) or not 0 < float(budget) <= 1:
+            raise ValueError(
+                f"`budget` is a share of training time, above 0 and at most 1; got {budget!r}. "
+                "For 5%, pass budget=0.05."
+            )
+        self.every, self.budget = int(every) if is_count else every, float(budget)
+        self.ours = 0.0  # what watching took, without start-up
+        self.start_up = 0.0  # time in steps that traced or compiled, which counts for neither side
+        self.last_step: int | None = None
+        self._plain: deque[float] = deque(maxlen=3 * _RECENT)  # durations of unsampled steps
+        self._extra: deque[float] = deque(maxlen=_RECENT)  # what sampled steps took beyond that
+        self._frames: deque[float] = deque(maxlen=_RECENT)
+        self._draws: deque[float] = deque(maxlen=_RECENT)
+        self._next_frame = self._next_draw = 0.0
+        self._framed = -1
+        self._owed = True  # a frame is due, even if it has to wait for a usable batch
+        self._in_a_row = 0
+
+    def begin_fit(self) -> None:
+        self._owed = True
+
+    def begin_epoch(self) -> None:
+        self._owed |= self.every == "epoch"
+
+    def steps_until_frame(self, step: int, clock: float) -> int:
+        """How many steps from this one on need no frame."""
+        if isinstance(self.every, int):
+            return -step % self.every
+        if self._owed or self.every == "epoch":
+            return 0 if self._owed else 1 << 30
+        if self._in_a_row >= 32:  # see an unsampled step again, to compare with
+            return 1
+        wait = max(self._next_frame - clock, 0.0)
+        until = int(wait / self._plain[-1]) + (wait > 0) if self._plain else 1
+        if self._framed < DENSE_UNTIL:
+            until = min(until, max((1 << max(self._framed, 0).bit_length()) - step, 0))
+        # The last batch but one, since the last is often short and would need another trace.
+        if self.last_step is not None and self._framed < self.last_step - 1:
+            until = min(until, max(self.last_step - 1 - step, 0))
+        return until
+
+    def plain_step(self, seconds: float) -> None:
+        self._plain.append(max(seconds, 1e-9))
+        self._in_a_row = 0
+
+    def sampled_step(self, seconds: float) -> float:
+        """Note a sampled step's duration, and give what sampling typically adds to it."""
+        self._in_a_row += 1
+        if self._plain:
+            self._extra.append(seconds - median(self._plain))
+        extra = max(median(self._extra), 0.0) if self._extra else 0.0
+        self.ours += extra
+        return extra
+
+    def framed(self, step: int, clock: float, seconds: float | None) -> None:
+        """Note a frame and all that it cost; None if that included start-up."""
+        self._framed, self._owed = step, False
+        if seconds is not None:
+            self._frames.append(seconds)
+        cost = median(self._frames) if self._frames else 0.0
+        self._next_frame = clock + cost / (self.budget * _FOR_FRAMES)
+
+    def charge(self, seconds: float) -> None:
+        """Put off the next frame, to pay for other work."""
+        self._next_frame += seconds / self.budget
+
+    def is_time_to_draw(self, clock: float) -> bool:
+        return clock >= self._next_draw
+
+    def drew(self, clock: float, seconds: float) -> None:
+        self._draws.append(seconds)
+        cost = sum(self._draws) / len(self._draws)
+        wait = cost / (self.budget * _FOR_DRAWING)
+        self._next_draw = clock + min(max(wait, _SOONEST_DRAW), _LATEST_DRAW)
+        self.charge(max(cost - _LATEST_DRAW * self.budget * _FOR_DRAWING, 0.0))
+
+    def overhead(self, clock: float) -> float | None:
+        theirs = clock - self.start_up - self.ours
+        return self.ours / theirs if theirs > 0 and self._frames else None
