@@ -1,0 +1,81 @@
+/** Numbers and names as short text. */
+
+const minus = (text: string): string => text.replaceAll("-", "−");
+
+/** A number to some significant digits: 0.0123, 1,240, 3.1e−7. */
+export function number(value: number, digits = 3): string {
+  if (Number.isNaN(value)) return "–";
+  if (!Number.isFinite(value)) return "NaN or ∞";
+  const size = Math.abs(value);
+  if (size === 0) return "0";
+  if (size < 0.9995e-3 || size >= 1e5) {
+    return minus(value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e"));
+  }
+  return minus(size >= 1000 ? whole(value) : String(Number(value.toPrecision(digits))));
+}
+
+export function whole(value: number): string {
+  return String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
+/** A count in few characters: 950, 12.5k, 23.6M. */
+export function compact(value: number, digits = 3): string {
+  const power = Math.min(Math.floor(Math.log10(Math.max(value, 1) * 1.0005) / 3), 3);
+  return `${Number((value / 1000 ** power).toPrecision(digits))}${["", "k", "M", "G"][power]}`;
+}
+
+/** A share, which reads 0% or 100% only if it is exactly that. */
+export function percent(share: number): string {
+  if (!Number.isFinite(share)) return "–";
+  if (share > 0 && share < 0.001) return "<0.1%";
+  if (share < 1 && share > 0.999) return ">99.9%";
+  const fine = share < 0.1 || share > 0.99;
+  return `${Number((100 * share).toFixed(fine ? 1 : 0))}%`;
+}
+
+export function duration(seconds: number): string {
+  const s = Math.round(seconds);
+  const two = (n: number) => String(Math.floor(n) % 60).padStart(2, "0");
+  if (s < 3600) return `${Math.floor(s / 60)}:${two(s)}`;
+  return `${Math.floor(s / 3600)}:${two(s / 60)}:${two(s)}`;
+}
+
+export const plural = (n: number, noun: string): string =>
+  `${whole(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+/** "step 40", or "steps 33–64" for a merged row. */
+export function when(row: { firstStep: number; step: number }): string {
+  if (row.firstStep === row.step) return `step ${whole(row.step)}`;
+  return `steps ${whole(row.firstStep)}–${whole(row.step)}`;
+}
+
+const WORDS = new Map([
+  ["rms", "RMS"],
+  ["norm", "L2 norm"],
+  ["abs_mean", "mean |x|"],
+  ["abs_std", "std |x|"],
+  ["abs_min", "min |x|"],
+  ["abs_max", "max |x|"],
+  ["zero_fraction", "zero share"],
+  ["non_finite", "non-finite count"],
+  ["ratio", "update ratio"],
+  ["distance", "distance from start"],
+]);
+
+/** A kind or statistic in words. */
+export const words = (name: string): string => WORDS.get(name) ?? name.replaceAll("_", " ");
+
+export type Cell = string | number | null | undefined;
+
+/** CSV in which a spreadsheet reads no name as a formula. */
+export function csv(rows: Iterable<Cell[]>): string {
+  const cell = (value: Cell): string => {
+    if (typeof value === "string") {
+      return `"${value.replace(/^\s*[=+\-@]|^[\t\r]/, "'$&").replaceAll('"', '""')}"`;
+    }
+    if (value === null || value === undefined || Number.isNaN(value)) return "";
+    if (!Number.isFinite(value)) return "NaN";
+    return String(Number.isInteger(value) ? value : Number(value.toPrecision(7)));
+  };
+  return `${Array.from(rows, (row) => row.map(cell).join(",")).join("\r\n")}\r\n`;
+}

@@ -1,0 +1,162 @@
+/** Heatmaps: a matrix in a box, and rows over time. */
+import { bisectRight } from "d3-array";
+import type { Row, Run } from "../data/run";
+import { edges } from "../data/time";
+import { type AxesOptions, type Frame, timeAxes } from "./axes";
+import type { Key } from "./legend";
+import { DEAD, grounds, MISSING, NON_FINITE, paint, SPECIALS, type Special, ZERO } from "./marks";
+import type { Scale } from "./scale";
+import type { Box, Reading, Surface } from "./surface";
+import { blend, type Ramp, rung } from "./theme";
+
+/** A value's pixel, or a special. */
+export type Colouring = (value: number) => number;
+export type Column = ArrayLike<number> | undefined;
+
+/** NaN is missing and infinity is non-finite; zero has its own mark on a log scale, or if asked. */
+export function colouring(ramp: Ramp, scale: Scale, zero?: Special): Colouring {
+  const nothing = zero ?? (scale.log ? ZERO : undefined);
+  return (value) => {
+    if (!Number.isFinite(value)) return Number.isNaN(value) ? MISSING : NON_FINITE;
+    return value === 0 && nothing !== undefined ? nothing : ramp[rung(scale.to(value))];
+  };
+}
+
+/** Legend keys for the specials that some columns hold. */
+export function specialKeys(all: Column[], scale: Scale, missing = "not measured"): Key[] {
+  let [spoiled, zero, absent] = [false, false, false];
+  for (const values of all) {
+    absent ||= !values;
+    for (let i = 0; values && i < values.length; i++) {
+      if (values[i] === 0) zero = true;
+      else if (Number.isNaN(values[i])) absent = true;
+      else if (!Number.isFinite(values[i])) spoiled = true;
+    }
+  }
+  const keys: Key[] = [];
+  if (spoiled) keys.push({ label: "NaN/∞", special: NON_FINITE });
+  if (zero && scale.log) keys.push({ label: "zero", special: ZERO });
+  if (absent) keys.push({ label: missing, special: MISSING });
+  return keys;
+}
+
+export interface Matrix {
+  columns: Column[];
+  /** The number of rows; row 0 is at the top. */
+  count: number;
+  colour: Colouring;
+  /** The value that each row shows, if not its own. */
+  order?: ArrayLike<number>;
+}
+
+/** Where several rows share a pixel they are averaged, and a silent or spoiled one still shows. */
+function cellsOf(s: Surface, { columns, count, colour, order }: Matrix, rows: number): Uint32Array {
+  const cells = new Uint32Array(rows * columns.length);
+  const flat = grounds(s.theme);
+  columns.forEach((values, column) => {
+    for (let row = 0; values && row < rows; row++) {
+      const from = Math.floor((row * count) / rows);
+      const to = Math.floor(((row + 1) * count) / rows);
+      let [r, g, b, plain, marked, mark] = [0, 0, 0, 0, 0, 0];
+      let pixel = 0;
+      for (let i = from; i < to; i++) {
+        pixel = colour(values[order ? order[i] : i] ?? Number.NaN);
+        if (pixel < SPECIALS) {
+          mark = Math.max(mark, pixel);
+          marked++;
+        } else {
+          r += pixel & 255;
+          g += (pixel >> 8) & 255;
+          b += (pixel >> 16) & 255;
+          plain++;
+        }
+      }
+      if (!plain || mark === NON_FINITE) pixel = mark;
+      else if (to - from > 1) {
+        pixel = (0xff000000 | ((b / plain) << 16) | ((g / plain) << 8) | (r / plain)) >>> 0;
+        const share = marked / (to - from);
+        if (marked) pixel = blend(pixel, flat[mark], mark === DEAD ? 0.4 + 0.6 * share : share);
+      }
+      cells[row * columns.length + column] = pixel;
+    }
+  });
+  return cells;
+}
+
+export function heatmap(s: Surface, box: Box, m: Matrix, columnAt?: (x: number) => number): void {
+  const rows = Math.max(Math.min(m.count, Math.floor(box.h * s.ratio)), 1);
+  paint(s, box, cellsOf(s, m, rows), rows, columnAt);
+}
+
+/** The cell under a point, for a matrix that fills a box evenly. */
+export function cellAt(box: Box, columns: number, rows: number, x: number, y: number): number[] {
+  const index = (unit: number, n: number) => Math.min(Math.max(Math.floor(unit * n), 0), n - 1);
+  return [index((x - box.x) / box.w, columns), index((y - box.y) / box.h, rows)];
+}
+
+/** The index of the row that stands for a pixel's x; -1 before the first and after the run ends. */
+export function rowFinder(s: Surface, frame: Frame, run: Run, rows: Row[]): (x: number) => number {
+  const { at } = s.app.clock(run);
+  const bounds = edges(rows, s.app.lastStep(run)).map((step) => frame.px(at(step)));
+  if (rows[0].firstStep === 0) bounds[0] = -Infinity;
+  return (x) =>
+    x > bounds[rows.length] + 0.5 ? -1 : Math.min(bisectRight(bounds, x), rows.length) - 1;
+}
+
+export interface TimeMap extends Matrix, AxesOptions {
+  run: Run;
+  /** One for each column. */
+  rows: Row[];
+  y: Scale;
+  hover(column: number, row: number): Reading | null;
+  click?(column: number, row: number): void;
+}
+
+/** A heatmap with one column for each row of a table, on the shared time axis. */
+export function timeMap(s: Surface, box: Box, map: TimeMap): Frame {
+  const frame = timeAxes(s, box, map.y, { ...map, grid: false });
+  if (!map.rows.length) return frame;
+  const find = rowFinder(s, frame, map.run, map.rows);
+  // Where frames are narrower than a pixel, only those that get one are coloured.
+  const shown = new Map<number, number>();
+  const step = 1 / s.ratio;
+  const start = Math.round(frame.box.x * s.ratio) * step + step / 2;
+  const picks: number[] = [];
+  for (
+    let x = start, before = find(start - step);
+    x < frame.box.x + frame.box.w + step;
+    x += step
+  ) {
+    const here = find(x);
+    let pick = here;
+    for (let skipped = Math.max(before, 0) + 1; skipped < here; skipped++) {
+      if (spoiled(map.columns[skipped])) pick = skipped;
+    }
+    if (pick >= 0 && !shown.has(pick)) shown.set(pick, shown.size);
+    picks.push(shown.get(pick) ?? -1);
+    before = here;
+  }
+  const columns = [...shown.keys()].map((index) => map.columns[index]);
+  heatmap(s, frame.box, { ...map, columns }, (x) => picks[Math.round((x - start) / step)]);
+  const under = (x: number, y: number) => [find(x), cellAt(frame.box, 1, map.count, x, y)[1]];
+  s.regions.push({
+    box: frame.box,
+    time: frame.x,
+    hover(x, y) {
+      const [column, row] = under(x, y);
+      return column < 0 ? null : map.hover(column, row);
+    },
+    click(x, y) {
+      const [column, row] = under(x, y);
+      if (column < 0) return;
+      s.app.seek(s.app.clock(map.run).at(map.rows[column].step));
+      map.click?.(column, row);
+    },
+  });
+  return frame;
+}
+
+function spoiled(values: Column): boolean {
+  for (let i = 0; values && i < values.length; i++) if (values[i] === Infinity) return true;
+  return false;
+}

@@ -1,0 +1,66 @@
+/** The JSON documents of a Run, as trainwatch_widgets/run/store.py describes them. */
+import type { SchemaJson } from "./schema";
+
+export interface Info {
+  name: string | null;
+  status: string;
+  error: string | null;
+  step: number;
+  epoch: number;
+  epochs: number | null;
+  steps_per_epoch: number | null;
+  step_in_epoch: number;
+  elapsed: number;
+  remaining: number | null;
+  overhead: number | null;
+}
+
+export interface Finding {
+  kind: string;
+  severity: "info" | "warning" | "error";
+  layers: string[];
+  step: number;
+  message: string;
+  fix: string;
+  effects: string[];
+  cleared: number | null;
+  chart: { panel?: string; kind?: string; statistic?: string };
+}
+
+export interface Mark {
+  step: number;
+  kind: string;
+  text: string;
+}
+
+/** How to draw a record; `view` names the way. */
+export type About = { view: string } & Record<string, unknown>;
+
+export interface Documents {
+  schema: SchemaJson;
+  events: Mark[];
+  notices: string[];
+  findings: Finding[];
+  controls: { learning_rate: number | null; learning_rate_locked: string | null } | null;
+  records: Record<string, About>;
+}
+
+export const EMPTY: Documents = {
+  schema: { layers: [], tensors: [], skipped: {} },
+  events: [],
+  notices: [],
+  findings: [],
+  controls: null,
+  records: {},
+};
+
+const SEVERITY = { error: 0, warning: 1, info: 2 };
+
+/** Standing findings before cleared ones, then the gravest, then the earliest. */
+export function byUrgency(a: Finding, b: Finding): number {
+  return (
+    Number(a.cleared !== null) - Number(b.cleared !== null) ||
+    SEVERITY[a.severity] - SEVERITY[b.severity] ||
+    a.step - b.step
+  );
+}

@@ -1,0 +1,148 @@
+/** Layers and tensors, selected as trainwatch_widgets/run/schema.py selects them. */
+
+export const WEIGHT_KINDS = ["weight", "gradient", "update"];
+export const OUTPUT_KINDS = ["activation", "activation_gradient"];
+export const KINDS = [...OUTPUT_KINDS, ...WEIGHT_KINDS];
+
+export interface Layer {
+  name: string;
+  type: string;
+  activation: string | null;
+  can_go_silent: boolean;
+  reshapes: boolean;
+  trainable: boolean;
+  parameters: number;
+  trainable_parameters: number;
+  output_shapes: (number | null)[][];
+  inbound: string[];
+  settings: Record<string, unknown>;
+}
+
+export interface Tensor {
+  kind: string;
+  name: string;
+  layer: string;
+  dtype: string;
+  shape: (number | null)[];
+  state: boolean;
+}
+
+export interface SchemaJson {
+  layers: Layer[];
+  tensors: Tensor[];
+  skipped: Record<string, string>;
+}
+
+/** A layer and those of its own tensors that a chart pools. */
+export interface Group {
+  name: string;
+  tensors: number[];
+}
+
+export const within = (name: string, group: string): boolean =>
+  name === group || name.startsWith(`${group}/`);
+
+/** Kernels have two axes or more; biases, with the scales and shifts of norms, have fewer. */
+export const isKernel = (tensor: Tensor): boolean => tensor.shape.length > 1;
+
+export class Schema {
+  readonly layers: Layer[];
+  readonly tensors: Tensor[];
+  readonly skipped: Map<string, string>;
+  private readonly byName = new Map<string, number>();
+  private readonly byLayer = new Map<string, number[]>();
+  private readonly depths: Map<string, number>;
+  private readonly grouped = new Map<string, Group[]>();
+
+  constructor(json: SchemaJson) {
+    this.layers = json.layers;
+    this.tensors = json.tensors;
+    this.skipped = new Map(Object.entries(json.skipped));
+    this.depths = new Map(json.layers.map((layer, depth) => [layer.name, depth]));
+    json.tensors.forEach(({ kind, name, layer, state }, row) => {
+      this.byName.set(`${kind} ${name}`, row);
+      if (!state) this.byLayer.set(`${kind} ${layer}`, [...this.own(kind, layer), row]);
+    });
+  }
+
+  /** A layer's place in forward order, or -1. */
+  depth(name: string): number {
+    return this.depths.get(name) ?? -1;
+  }
+
+  layer(name: string): Layer | undefined {
+    return this.layers[this.depth(name)];
+  }
+
+  row(kind: string, name: string): number | undefined {
+    return this.byName.get(`${kind} ${name}`);
+  }
+
+  /** A layer's own tensors, without its sublayers' and without state. */
+  own(kind: string, layer: string): number[] {
+    return this.byLayer.get(`${kind} ${layer}`) ?? [];
+  }
+
+  /** The tensors that a name pools: one tensor, a layer or group, or (null) the model. */
+  select(kind: string, name: string | null): number[] {
+    if (name !== null) {
+      const exact = this.row(kind, name);
+      if (exact !== undefined) return [exact];
+      if (OUTPUT_KINDS.includes(kind) && this.own(kind, name).length) return this.own(kind, name);
+    }
+    const rows: number[] = [];
+    this.tensors.forEach((tensor, row) => {
+      if (tensor.kind === kind && (name === null || within(tensor.layer, name))) rows.push(row);
+    });
+    const trained = rows.filter((row) => !this.tensors[row].state);
+    return trained.length ? trained : rows;
+  }
+
+  /** Keep "kernels", "biases" or "all" of some weights. Outputs are always kept. */
+  only(part: string, rows: number[]): number[] {
+    if (part === "all") return rows;
+    return rows.filter((row) => {
+      const tensor = this.tensors[row];
+      return !WEIGHT_KINDS.includes(tensor.kind) || isKernel(tensor) === (part === "kernels");
+    });
+  }
+
+  /** The layers that have tensors of a kind, in forward order. The same array on every call. */
+  groups(kind: string, part = "all"): Group[] {
+    let groups = this.grouped.get(`${kind} ${part}`);
+    if (!groups) {
+      groups = this.layers
+        .map(({ name }) => ({ name, tensors: this.only(part, this.own(kind, name)) }))
+        .filter((group) => group.tensors.length);
+      this.grouped.set(`${kind} ${part}`, groups);
+    }
+    return groups;
+  }
+
+  /** As `groups`, but with each tensor on its own. */
+  singles(kind: string, part = "all"): Group[] {
+    let singles = this.grouped.get(`${kind} ${part} singly`);
+    if (!singles) {
+      singles = this.groups(kind, part)
+        .flatMap((group) => group.tensors)
+        .map((row) => ({ name: this.tensors[row].name, tensors: [row] }));
+      this.grouped.set(`${kind} ${part} singly`, singles);
+    }
+    return singles;
+  }
+
+  /** The layer that a name means: itself, or the owner of that weight or output. */
+  owner(name: string): string | undefined {
+    if (this.depths.has(name)) return name;
+    const tensor = this.tensors.find((each) => each.name === name);
+    if (tensor) return tensor.layer || undefined;
+    return this.layers.some((layer) => within(layer.name, name)) ? name : undefined;
+  }
+
+  /** This schema's counterpart of another's layer: by name, else by position. */
+  counterpart(name: string, other: Schema): string | undefined {
+    if (other === this || this.owner(name) !== undefined) return name;
+    const layer = this.layers[other.depth(name)]?.name;
+    return layer !== undefined && other.depth(layer) < 0 ? layer : undefined;
+  }
+}

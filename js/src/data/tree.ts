@@ -1,0 +1,63 @@
+/** Layers as a tree: by their paths, and in a long flat list by the start of their names. */
+
+export interface Branch {
+  /** A layer's or a path's name; for a group by name, a key that is no layer's. */
+  key: string;
+  label: string;
+  /** Whether `key` can be selected. */
+  real: boolean;
+  children: Branch[];
+}
+
+const LONG = 24;
+
+export function tree(names: string[]): Branch[] {
+  const root: Branch = { key: "", label: "", real: false, children: [] };
+  const known = new Map<string, Branch>();
+  for (const name of names) {
+    let parent = root;
+    for (const label of name.split("/")) {
+      const key = parent === root ? label : `${parent.key}/${label}`;
+      let branch = known.get(key);
+      if (!branch) {
+        branch = { key, label, real: true, children: [] };
+        known.set(key, branch);
+        parent.children.push(branch);
+      }
+      parent = branch;
+    }
+  }
+  return gather(root.children);
+}
+
+/** "conv2_block1_3_bn" belongs to "conv2_block1", "conv1_bn" to "conv1", "dense_3" to nothing. */
+function family(label: string): string | undefined {
+  const parts = label.split("_");
+  const last = parts
+    .slice(0, Math.min(2, parts.length - 1))
+    .findLastIndex((p) => /[a-z]\d/i.test(p));
+  if (last < 0) return /^[a-z]+_\d+(?=_)/i.exec(label)?.[0];
+  return /^\d+$/.test(parts[parts.length - 1]) && parts.length === last + 2
+    ? undefined
+    : parts.slice(0, last + 1).join("_");
+}
+
+function gather(siblings: Branch[]): Branch[] {
+  for (const branch of siblings) branch.children = gather(branch.children);
+  if (siblings.length <= LONG) return siblings;
+  const out: Branch[] = [];
+  for (let from = 0, to = 1; from < siblings.length; from = to++) {
+    const label = family(siblings[from].label);
+    while (label && to < siblings.length && family(siblings[to].label) === label) to++;
+    const children = siblings.slice(from, to);
+    if (!label || children.length < 3) out.push(...children);
+    else out.push({ key: `${children[0].key}//`, label, real: false, children });
+  }
+  return out;
+}
+
+/** The keys of a branch and of all under it. */
+export const keysOf = (branch: Branch): string[] => [
+  branch.key,
+  ...branch.children.flatMap(keysOf),
+];

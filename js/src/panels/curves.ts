@@ -1,0 +1,141 @@
+/** The loss, and one other metric beside it, with the run's events along the top. */
+import { computed } from "@preact/signals-core";
+import type { App } from "../app";
+import type { Frame } from "../chart/axes";
+import { whole, words } from "../chart/format";
+import { lineChart, type Series } from "../chart/lines";
+import { type Box, columns, type Surface } from "../chart/surface";
+import { dashes, nth } from "../chart/theme";
+import { metric, metricNames, smooth } from "../data/metrics";
+import type { Run } from "../data/run";
+import type { Panel } from "../shell/card";
+import type { Option } from "../shell/dom";
+import { isOver } from "./selection";
+
+/** The reach of each smoothing, as a share of the steps in view. */
+const SPANS: Record<string, number> = { none: 0, light: 0.003, medium: 0.01, strong: 0.03 };
+const EXACT = /^(learning_rate|loss_scale)/;
+
+/** "val_accuracy" and "running_accuracy" are drawn with "accuracy". */
+const familyOf = (name: string): string => name.replace(/^(val|running)_/, "");
+
+/** The families of metrics: those of the first chart, and those to choose from for the second. */
+function families(app: App): [losses: string[], others: string[]] {
+  const names = (table: string) => app.runs.flatMap((run) => metricNames(run.rows(table)));
+  const all = [...new Set([...names("epochs"), ...names("batches")].map(familyOf))];
+  const own = names("batches").filter((name) => /loss$/.test(name) && familyOf(name) === name);
+  let losses = all.filter((name) => name === "loss" || own.includes(name)).slice(0, 4);
+  if (!losses.length) losses = all.slice(0, 1);
+  const others = all.filter((name) => !losses.includes(name));
+  return [losses, others.sort((a, b) => Number(EXACT.test(a)) - Number(EXACT.test(b)))];
+}
+
+function seriesOf(s: Surface, run: Run, names: string[], smoothing: number): Series[] {
+  const { app, theme } = s;
+  const [from, to] = app.window.map(app.clock(run).step);
+  const span = (to - from) * smoothing;
+  const [batches, epochs] = [run.rows("batches"), run.rows("epochs")];
+  const out: Series[] = [];
+  let hue = 0;
+  const add = (label: string, points: Pick<Series, "steps" | "values">, more: Partial<Series>) => {
+    const colour = nth(theme, app.comparing ? run.index : hue);
+    const name = app.comparing ? `${run.name}: ${label}` : label;
+    out.push({ run, label: name, steps: points.steps, values: points.values, colour, ...more });
+  };
+  for (const [i, name] of names.entries()) {
+    const dash = app.comparing ? dashes(i) : [];
+    const [own, ended] = [metric(batches, name), metric(epochs, name)];
+    if (own.steps.length && span > 0.7 && !EXACT.test(name)) {
+      add(`${name} of the batch`, own, { alpha: 0.25, width: 1, unlisted: true });
+      add(`${name}, smoothed`, { ...own, values: smooth(own, span) }, { width: 1.75, dash });
+    } else if (own.steps.length) {
+      add(name, own, { dash });
+    } else {
+      const running = metric(batches, `running_${name}`);
+      const backdrop = ended.steps.length > 0;
+      const style = { alpha: backdrop ? 0.3 : 1, width: backdrop ? 1 : 1.5, unlisted: backdrop };
+      if (running.steps.length) add(`${name} so far in the epoch`, running, style);
+      if (backdrop) add(name, ended, { dots: ended.steps.length < 40, dash });
+    }
+    hue++;
+    const held = metric(epochs, `val_${name}`);
+    if (!held.steps.length) continue;
+    add(`val_${name}`, held, { dots: held.steps.length < 40, dash: [4, 3] });
+    hue++;
+  }
+  return out;
+}
+
+/** Events are diamonds along the top, and findings triangles. */
+function drawMarks(s: Surface, frame: Frame): void {
+  const { ctx, theme, app } = s;
+  const spots = new Map<number, { step: number; at: number; bad: boolean; texts: string[][] }>();
+  for (const run of app.runs) {
+    const findings = run.document("findings").filter((each) => each.severity !== "info");
+    const marks = findings.map(({ step, kind, layers }) => ({ step, kind, text: layers[0] ?? "" }));
+    for (const [i, { step, kind, text }] of [...marks, ...run.document("events")].entries()) {
+      const at = app.clock(run).at(step);
+      if (at < frame.x.low || at > frame.x.high) continue;
+      const slot = Math.round(frame.px(at) / 9);
+      const spot = spots.get(slot) ?? { step, at, bad: i < marks.length, texts: [] };
+      spots.set(slot, spot);
+      spot.texts.push([words(kind), app.comparing ? `${run.name}: ${text}` : text]);
+    }
+  }
+  for (const { step, at, bad, texts } of spots.values()) {
+    const [x, y] = [frame.px(at), frame.box.y + 2];
+    const colour = bad ? theme.dead : theme.muted;
+    if (spots.size < 12) s.fill({ x: Math.round(x), y, w: 1, h: frame.box.h - 2 }, colour, 0.25);
+    ctx.beginPath();
+    ctx.moveTo(x, y - 4);
+    ctx.lineTo(x + 4, bad ? y + 4 : y);
+    ctx.lineTo(x, y + 4);
+    ctx.lineTo(x - 4, bad ? y + 4 : y);
+    ctx.fillStyle = colour;
+    ctx.fill();
+    s.regions.push({
+      box: { x: x - 5, y: y - 6, w: 10, h: 13 },
+      hover: () => ({
+        title: `step ${whole(step)}`,
+        lines: texts.slice(0, 6).map(([kind, text]) => [kind, text]),
+        note: texts.length > 6 ? `and ${texts.length - 6} more` : undefined,
+      }),
+      click: () => app.seek(at),
+    });
+  }
+}
+
+export const curves: Panel = {
+  name: "curves",
+  title: "Curves",
+  help: "The faint line is each batch's own loss and the bold one its average; click to put the cursor at a step, drag to zoom every chart, and double-click to undo both.",
+  mount(card, app) {
+    const found = computed(() => JSON.stringify(families(app)));
+    const names = computed((): string[][] => JSON.parse(found.value));
+    const log = card.toggle("log", false);
+    const smoothing = card.select(
+      "Smoothing",
+      card.setting("smoothing", "medium"),
+      Object.keys(SPANS).map((name) => [name, `${name === "none" ? "no" : name} smoothing`]),
+    );
+    const other = card.select("Second metric", card.setting("metric", ""), () => {
+      const options = names.value[1].map((name): Option => [name, name]);
+      return options.length ? [...options, ["/none", "no second metric"]] : [];
+    });
+    card.draw((s) => {
+      const [losses, others] = names.value;
+      if (!losses.length) {
+        const over = app.runs.every(isOver);
+        return s.message(over ? "No metrics were recorded." : "Waiting for the first step…");
+      }
+      const chart = (box: Box, shown: string[], logarithmic: boolean) => {
+        const series = app.runs.flatMap((run) => seriesOf(s, run, shown, SPANS[smoothing()]));
+        return lineChart(s, box, { series, log: logarithmic });
+      };
+      const second = others.includes(other());
+      const boxes = columns(s.box, second ? [3, 2] : [1], 18);
+      drawMarks(s, chart(boxes[0], losses, log.value));
+      if (second) chart(boxes[1], [other()], log.value && EXACT.test(other()));
+    });
+  },
+};

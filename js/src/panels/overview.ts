@@ -1,0 +1,104 @@
+/** Layers by time, for one statistic on one scale. */
+import { eachRun } from "../chart/bars";
+import { number, percent, when, words } from "../chart/format";
+import { colouring, specialKeys, timeMap } from "../chart/heatmap";
+import { colourBar } from "../chart/legend";
+import { bands, type Extent, extent, fit, linear, type Scale, symlog } from "../chart/scale";
+import type { Reading, Surface } from "../chart/surface";
+import type { Row, Run } from "../data/run";
+import { type Group, WEIGHT_KINDS } from "../data/schema";
+import * as stats from "../data/stats";
+import type { Panel } from "../shell/card";
+import type { Option } from "../shell/dom";
+import { kindsIn, markRows, noFrames, notRecorded, partMenu, rowsInView } from "./selection";
+
+const DERIVED: Record<string, string[]> = { weight: ["distance"], update: ["ratio"] };
+
+function scaleFor(range: Extent, statistic: string, log: boolean): Scale {
+  if (statistic === "zero_fraction") return linear(0, 1, percent);
+  const reach = Math.max(-range.low, range.high);
+  if (range.low < 0) return log ? symlog(-reach, reach, reach / 1e4) : linear(-reach, reach);
+  return fit(range, log, 0);
+}
+
+function reading(run: Run, row: Row, group: Group, kind: string, statistic: string): Reading {
+  const pooled = stats.pool(row, group.tensors);
+  const value = stats.measure(row, run.schema, group.tensors, statistic);
+  const text = Number.isNaN(value) ? stats.whyEmpty(pooled, kind) : number(value, 4);
+  const lines: Reading["lines"] = [[`${words(kind)} ${words(statistic)}`, text]];
+  if (pooled[stats.NON_FINITE] > 0) lines.push(["NaN or ∞", number(pooled[stats.NON_FINITE])]);
+  const absolute = statistic === "distance" && stats.distance(row, group.tensors).absolute;
+  const note = absolute ? "Absolute, since it started at zero." : undefined;
+  return { title: `${group.name} · ${when(row)}`, lines, note };
+}
+
+export function drawOverview(
+  s: Surface,
+  kind: string,
+  statistic: string,
+  part: string,
+  log = true,
+) {
+  const { app, theme } = s;
+  if (noFrames(s)) return;
+  const maps = app.runs.map((run) => {
+    const groups = run.schema.groups(kind, part);
+    const slot = `layers ${kind}`;
+    const columns = run.frames.map((row) => stats.column(row, run.schema, groups, statistic, slot));
+    const seen = rowsInView(app, run, run.frames).map((index) => columns[index]);
+    return { groups, columns, seen };
+  });
+  if (!maps.some((map) => map.groups.length)) return s.message(notRecorded(kind));
+  const seen = maps.flatMap((map) => map.seen);
+  const range = extent(seen);
+  const scale = scaleFor(range, statistic, log);
+  const ramp = range.low < 0 ? theme.ramps.signed : theme.ramps.size;
+  const keys = specialKeys(seen, scale, kind === "gradient" ? "no gradient" : "not measured");
+  const ends = {
+    ...scale,
+    label: statistic === "zero_fraction" ? percent : (v: number) => number(v, 2),
+  };
+  const title = scale.log ? "log" : range.low < 0 && log ? "symlog" : "";
+
+  eachRun(s, colourBar(s, s.box, ramp, ends, keys, title), (run, box) => {
+    const { groups, columns } = maps[run.index];
+    if (noFrames(s, [run], box)) return;
+    if (!groups.length) return s.message(notRecorded(kind), box);
+    const frame = timeMap(s, box, {
+      run,
+      rows: run.frames,
+      columns,
+      count: groups.length,
+      colour: colouring(ramp, scale),
+      y: bands(groups.length, (index) => groups[index].name, true),
+      hover: (at, index) => reading(run, run.frames[at], groups[index], kind, statistic),
+      click(_, index) {
+        app.layer.value = groups[index].name;
+      },
+    });
+    markRows(s, frame, run, groups);
+    s.tabulate(["run", "layer", "step", `${kind} ${statistic}`], () =>
+      groups.flatMap(({ name }, index) =>
+        run.frames.map((row, at) => [run.name, name, row.step, columns[at][index]]),
+      ),
+    );
+  });
+}
+
+export const overview: Panel = {
+  name: "overview",
+  title: "All layers",
+  help: "One row for each layer, first at the top, all on one colour scale, so a signal that fades with depth shows as a fade from bottom to top; click to select a layer and a step.",
+  mount(card, app) {
+    const kind = card.select("Kind", card.setting("kind", "gradient"), () => kindsIn(app));
+    const statistic = card.select(
+      "Statistic",
+      card.setting("statistic", "rms"),
+      () => [...stats.STATISTICS, ...(DERIVED[kind()] ?? [])].map((s): Option => [s, words(s)]),
+      () => "rms",
+    );
+    const part = partMenu(card, () => WEIGHT_KINDS.includes(kind()));
+    const log = card.toggle("log", true);
+    card.draw((s) => drawOverview(s, kind(), statistic(), part(), log.value));
+  },
+};

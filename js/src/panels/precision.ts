@@ -1,0 +1,302 @@
+/** Magnitudes against the ranges of narrow number formats, and the loss scale. */
+import { bisectRight } from "d3-array";
+import type { App } from "../app";
+import { axes, type Frame } from "../chart/axes";
+import { bars, eachRun } from "../chart/bars";
+import { number, percent, when, words } from "../chart/format";
+import { cellAt, heatmap } from "../chart/heatmap";
+import { legend } from "../chart/legend";
+import { lineChart } from "../chart/lines";
+import { EMPTY, MISSING, NON_FINITE, ZERO } from "../chart/marks";
+import { bands, linear, log } from "../chart/scale";
+import { type Box, inset, type Reading, type Surface } from "../chart/surface";
+import { dashes, nth, rung } from "../chart/theme";
+import { FORMATS, type Format, losses } from "../data/formats";
+import { eachMagnitude, type Histogram, histogram } from "../data/histogram";
+import { metric } from "../data/metrics";
+import type { Row, Run } from "../data/run";
+import * as stats from "../data/stats";
+import type { Card, Panel } from "../shell/card";
+import { kindsIn, markRows, noFrames, notRecorded } from "./selection";
+
+const kindMenu = (card: Card, app: App): (() => string) =>
+  card.select("Kind", app.traits.setting("precision.kind", "activation_gradient", "kind"), () =>
+    kindsIn(app),
+  );
+
+/** Log2 of the loss scale that gradients were multiplied by at a row's step. */
+function shiftAt(run: Run, row: Row, kind: string): number {
+  const { steps, values } = metric(run.rows("batches"), "loss_scale");
+  if (!kind.endsWith("gradient") || !steps.length) return 0;
+  const shift = Math.log2(values[Math.max(bisectRight(steps, row.step) - 1, 0)]);
+  return Number.isFinite(shift) ? shift : 0;
+}
+
+/** Whole octaves that hold float16's range and all the values. */
+function octaves(all: [Histogram, number][]): [low: number, high: number] {
+  let [low, high] = [-28, 19];
+  for (const [h, shift] of all) {
+    eachMagnitude(h, (start) => {
+      low = Math.min(low, Math.floor(start + shift));
+      high = Math.max(high, Math.floor(start + shift) + 1);
+    });
+  }
+  return [low, high];
+}
+
+function byOctave(h: Histogram, shift: number, [low, high]: number[]): Float64Array {
+  const counts = new Float64Array(high - low);
+  eachMagnitude(h, (start, count) => {
+    counts[Math.floor(start + shift) - low] += count;
+  });
+  return counts;
+}
+
+/** The stretch between two powers of two, cut to the frame. */
+function span(frame: Frame, from: number, to: number): Box {
+  const { x, w } = frame.box;
+  const [left, right] = [from, to].map((p) => Math.min(Math.max(frame.px(2 ** p), x), x + w));
+  return { ...frame.box, x: left, w: right - left };
+}
+
+function reading(
+  title: string,
+  h: Histogram,
+  format: Format,
+  shift: number,
+  kind: string,
+): Reading {
+  const { under, subnormal, over } = losses(h, format, shift);
+  if (!h.total) {
+    return {
+      title,
+      lines: [],
+      note: h.stats[stats.COUNT] > 0 ? "all zero" : stats.whyEmpty(h.stats, kind),
+    };
+  }
+  return {
+    title,
+    lines: [
+      ["would underflow to 0", percent(under)],
+      ["would be subnormal", percent(subnormal)],
+      ["would overflow", percent(over)],
+      ["max |x|", number(h.stats[stats.ABS_MAX] * 2 ** shift)],
+    ],
+    note: `Shares of the non-zero values, in ${format.label}.`,
+  };
+}
+
+/** "12% ↓" for underflow and "3% ↑" for overflow. */
+function writeLosses(s: Surface, x: number, y: number, lost: ReturnType<typeof losses>): void {
+  [lost.under, lost.over].forEach((share, i) => {
+    const style = share >= 0.01 || (i && share > 0) ? { colour: s.theme.dead, bold: true } : {};
+    s.text(percent(share), x - (i ? 0 : 44), y, { ...style, align: "right" });
+  });
+}
+
+function lossHeadings(s: Surface, x: number, y: number): void {
+  s.text("under", x - 44, y, { align: "right", size: 10 });
+  s.text("over", x, y, { align: "right", size: 10 });
+}
+
+export const precision: Panel = {
+  name: "precision",
+  title: "Magnitudes",
+  help: "One row for each tensor, stronger where more of its magnitudes lie: whatever falls in the tinted margins would round to zero or overflow in the chosen format.",
+  mount(card, app) {
+    const kind = kindMenu(card, app);
+    const formats = Object.entries(FORMATS).map(([name, { label }]): [string, string] => [
+      name,
+      label,
+    ]);
+    const chosen = card.select(
+      "Format",
+      app.traits.setting("precision.format", "float16", "format"),
+      formats,
+    );
+    card.subject(() => {
+      const row = app.rowAt(app.run.frames);
+      const shift = row ? shiftAt(app.run, row, kind()) : 0;
+      return row
+        ? when(row) + (shift ? `, times the loss scale of ${number(2 ** shift)}` : "")
+        : "";
+    });
+    card.draw((s) => {
+      if (noFrames(s)) return;
+      const [format, ramp] = [FORMATS[chosen()], s.theme.ramps.density];
+      const found = app.runs.map((run) => {
+        const [row, singles] = [app.rowAt(run.frames, run), run.schema.singles(kind())];
+        const all = row ? singles.map(({ tensors }) => histogram(row, tensors)) : [];
+        return { row, singles, all, shift: row ? shiftAt(run, row, kind()) : 0 };
+      });
+      const range = octaves(
+        found.flatMap(({ all, shift }) => all.map((h): [Histogram, number] => [h, shift])),
+      );
+      const every = found.flatMap(({ all }) => all);
+      const below = legend(s, s.box, [
+        { label: `outside ${format.label}`, colour: s.theme.dead, shape: "box", alpha: 0.3 },
+        { label: "subnormal", colour: s.theme.muted, shape: "box", alpha: 0.25 },
+        ...(every.some((h) => h.stats[stats.NON_FINITE] > 0)
+          ? [{ label: "NaN/∞", special: NON_FINITE }]
+          : []),
+        ...(every.some((h) => !h.total && h.stats[stats.COUNT] > 0)
+          ? [{ label: "all zero", special: ZERO }]
+          : []),
+      ]);
+      eachRun(s, below, (run, box) => {
+        const { row, singles, all, shift } = found[run.index];
+        if (!row || !all.length) return s.message(notRecorded(kind()), box);
+        const y = bands(all.length, (index) => singles[index].name, true);
+        const frame = axes(s, inset(box, 8, 0, 0, 0), log(2 ** range[0], 2 ** range[1]), y, {
+          right: 84,
+          grid: false,
+          xTitle: "|x|",
+        });
+        const rows = all.map((h) => {
+          const counts = byOctave(h, shift, range);
+          const peak = Math.max(...counts);
+          const spoiled = h.stats[stats.NON_FINITE] > 0;
+          if (!h.total)
+            return counts.fill(spoiled ? Infinity : h.stats[stats.COUNT] > 0 ? -1 : Number.NaN);
+          return counts.map((n, i) =>
+            spoiled && i >= counts.length - 2 ? Infinity : Math.sqrt(n / peak),
+          );
+        });
+        heatmap(s, frame.box, {
+          count: rows.length,
+          columns: Array.from(rows[0], (_, octave) => rows.map((values) => values[octave])),
+          colour: (v) =>
+            v > 1 ? NON_FINITE : v > 0 ? ramp[rung(v)] : v === 0 ? EMPTY : v < 0 ? ZERO : MISSING,
+        });
+        s.fill(span(frame, -200, format.vanishes), s.theme.dead, 0.16);
+        s.fill(span(frame, format.overflows, 200), s.theme.dead, 0.16);
+        s.fill(span(frame, format.vanishes, format.normal), s.theme.muted, 0.1);
+        markRows(s, frame, run, singles);
+
+        const [edge, pitch] = [box.x + box.w, frame.box.h / all.length];
+        const lost = all.map((h) => losses(h, format, shift));
+        lossHeadings(s, edge, box.y + 5);
+        lost.forEach((each, i) => {
+          if (pitch >= 12) {
+            writeLosses(s, edge, frame.py(i + 0.5), each);
+            return;
+          }
+          [each.under, each.over].forEach((share, side) => {
+            const bar = { x: edge - (side ? 32 : 76), y: frame.py(i), w: 32, h: pitch };
+            s.fill(bar, s.theme.grid);
+            if (share > 0)
+              s.fill({ ...bar, w: Math.max(32 * share, 1), h: Math.max(pitch, 1) }, s.theme.dead);
+          });
+        });
+        const under = (py: number) => cellAt(frame.box, 1, all.length, 0, py)[1];
+        s.regions.push({
+          box: { ...frame.box, w: edge - frame.box.x },
+          hover: (_, py) => reading(singles[under(py)].name, all[under(py)], format, shift, kind()),
+          click(_, py) {
+            app.layer.value = singles[under(py)].name;
+          },
+        });
+        s.tabulate(["run", "step", "tensor", "format", "underflow", "subnormal", "overflow"], () =>
+          lost.map((l, i) => [
+            run.name,
+            row.step,
+            singles[i].name,
+            chosen(),
+            l.under,
+            l.subnormal,
+            l.over,
+          ]),
+        );
+      });
+    });
+  },
+};
+
+export const formats: Panel = {
+  name: "formats",
+  title: "Formats",
+  help: "The selected layer's magnitudes above the range of each format, pale where it is subnormal, with the share of non-zero values that would underflow to zero or overflow.",
+  mount(card, app) {
+    const kind = kindMenu(card, app);
+    card.subject(() => app.selected);
+    card.draw((s) => {
+      if (noFrames(s)) return;
+      const found = app.runs.map((run) => {
+        const row = app.rowAt(run.frames, run);
+        const tensors = run.schema.select(kind(), app.layerIn(run) ?? "/");
+        return row && tensors.length
+          ? { row, h: histogram(row, tensors), shift: shiftAt(run, row, kind()) }
+          : undefined;
+      });
+      const range = octaves(
+        found.flatMap((own): [Histogram, number][] => (own ? [[own.h, own.shift]] : [])),
+      );
+      eachRun(s, s.box, (run, box) => {
+        const own = found[run.index];
+        if (!own) return s.message(`${app.selected} has no ${words(kind())}.`, box);
+        const { row, h, shift } = own;
+        const all = Object.values(FORMATS);
+        const top = inset(box, 0, 0, 19 * all.length + 2, 0);
+        const counts = byOctave(h, shift, range);
+        const y = { ...linear(0, Math.max(...counts) || 1), ticks: () => [] };
+        const frame = axes(s, top, log(2 ** range[0], 2 ** range[1]), y, { left: 0, right: 84 });
+        bars(s, frame, counts, s.theme.accent);
+        if (!h.total) s.message(reading("", h, all[0], shift, kind()).note ?? "", frame.box);
+        lossHeadings(s, box.x + box.w, top.y + top.h - 6);
+        all.forEach((format, i) => {
+          const line = { ...box, y: top.y + top.h + 2 + 19 * i, h: 16 };
+          const place = { y: line.y, h: line.h };
+          s.fill(
+            { ...span(frame, format.vanishes, format.overflows), ...place },
+            s.theme.accent,
+            0.12,
+          );
+          s.fill(
+            { ...span(frame, format.normal, format.overflows), ...place },
+            s.theme.accent,
+            0.2,
+          );
+          const middle = frame.px(
+            2 ** Math.max((format.vanishes + format.overflows) / 2, range[0]),
+          );
+          s.text(format.label, Math.max(middle, box.x + 34), line.y + 8, {
+            align: "center",
+            colour: s.theme.ink,
+          });
+          writeLosses(s, box.x + box.w, line.y + 8, losses(h, format, shift));
+          s.regions.push({
+            box: line,
+            hover: () => reading(format.label, h, format, shift, kind()),
+          });
+        });
+        s.tabulate(["run", "step", "format", "underflow", "subnormal", "overflow"], () =>
+          all.map((format) => [
+            run.name,
+            row.step,
+            format.label,
+            ...Object.values(losses(h, format, shift)),
+          ]),
+        );
+      });
+    });
+  },
+};
+
+export const lossScale: Panel = {
+  name: "loss-scale",
+  title: "Loss scale",
+  help: "The factor by which mixed precision multiplies the loss: it doubles while all is well and halves after an overflow, so a long fall means that gradients keep overflowing.",
+  mount(card, app) {
+    card.draw((s) => {
+      const series = app.runs.flatMap((run) => {
+        const { steps, values } = metric(run.rows("batches"), "loss_scale");
+        const style = { colour: nth(s.theme, run.index), dash: dashes(run.index) };
+        return steps.length
+          ? { run, steps, values, label: app.comparing ? run.name : "loss scale", ...style }
+          : [];
+      });
+      if (series.length) lineChart(s, s.box, { series, log: true });
+      else s.message("No loss scale was recorded. Only mixed_float16 training has one.");
+    });
+  },
+};

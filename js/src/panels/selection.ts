@@ -1,0 +1,120 @@
+/** What several panels ask of the selection, and what they say when the answer is nothing. */
+import type { App } from "../app";
+import type { Frame } from "../chart/axes";
+import { words } from "../chart/format";
+import type { Band } from "../chart/lines";
+import type { Box, Surface } from "../chart/surface";
+import type { Row, Run } from "../data/run";
+import { type Group, KINDS, within } from "../data/schema";
+import { ABS_MEAN, MEAN, NON_FINITE, pool, SPOILED } from "../data/stats";
+import { middles } from "../data/time";
+import type { Card } from "../shell/card";
+import type { Option } from "../shell/dom";
+
+export const isOver = (run: Run): boolean =>
+  !["waiting", "training", "paused"].includes(run.status);
+
+/** Say so, and return true, if none of some runs has a frame. */
+export function noFrames(s: Surface, runs: Run[] = s.app.runs, box: Box = s.box): boolean {
+  if (runs.some((run) => run.frames.length)) return false;
+  s.message(runs.every(isOver) ? "No frames were recorded." : "Waiting for the first frame…", box);
+  return true;
+}
+
+export const notRecorded = (kind: string): string => `No ${words(kind)}s were recorded.`;
+
+/** The kinds of tensor that some run has. */
+export const kindsIn = (app: App): Option[] =>
+  KINDS.filter((kind) => app.runs.some((run) => run.schema.groups(kind).length)).map((kind) => [
+    kind,
+    words(kind),
+  ]);
+
+/** The menu for kernels or biases, which all panels share. */
+export function partMenu(card: Card, offered: () => boolean = () => true): () => string {
+  const options: Option[] = [
+    ["all", "all weights"],
+    ["kernels", "kernels"],
+    ["biases", "biases"],
+  ];
+  const setting = card.view.app.traits.setting("part", "all");
+  return card.select("Weights", setting, () => options.slice(0, offered() ? 3 : 1));
+}
+
+/** The menu for what activity was measured on. Returns each run's rows from there. */
+export function sourceMenu(card: Card): (run: Run) => Row[] {
+  const { app } = card.view;
+  const source = card.select("Measured on", app.traits.setting("source", "training"), () => {
+    const probed = app.runs.some((run) => run.rows("probe").length);
+    const trained = !probed || app.runs.some((run) => run.frames.length);
+    const options: Option[] = trained ? [["training", "training batches"]] : [];
+    return probed ? [...options, ["probe", "probe"]] : options;
+  });
+  return (run) => run.rows(source() === "probe" ? "probe" : "frames");
+}
+
+/** The selected layer's output in a run, or why it has none. */
+export function selectedOutput(app: App, run: Run): number | string {
+  const { schema } = run;
+  const layer = app.layerIn(run);
+  if (layer === undefined) return `This run has no counterpart of ${app.selected}.`;
+  const chosen = schema.row("activation", app.layer.value ?? "");
+  const output = chosen ?? schema.own("activation", layer)[0];
+  if (output !== undefined) return output;
+  if (!schema.groups("activation").length) return notRecorded("activation");
+  const why = schema.skipped.get(layer);
+  return why ? `${layer} is not measured: ${why}` : `${layer} has no recorded output of its own.`;
+}
+
+/** Whether a layer of a run is the selected one, or lies inside it. */
+export function isSelected(app: App, run: Run): (layer: string) => boolean {
+  const selected = app.layerIn(run);
+  return (layer) => selected !== undefined && within(layer, selected);
+}
+
+/** Point at the selected rows of a chart that has one row for each of `groups`. */
+export function markRows(s: Surface, frame: Frame, run: Run, groups: Group[]): void {
+  const selected = isSelected(s.app, run);
+  const picked = groups.map((group) => selected(run.schema.tensors[group.tensors[0]].layer));
+  if (!picked.includes(true) || groups.length < 2) return;
+  const [top, bottom] = [frame.py(picked.indexOf(true)), frame.py(picked.lastIndexOf(true) + 1)];
+  const h = Math.max(bottom - top, 4);
+  const bar = { x: frame.box.x - 4, y: (top + bottom - h) / 2, w: 3, h };
+  s.fill(bar, s.theme.accent);
+  s.fill({ ...bar, x: frame.box.x + frame.box.w + 1 }, s.theme.accent);
+}
+
+/** The indices of the rows that the time axis shows, with a neighbour on each side. */
+export function rowsInView(app: App, run: Run, rows: Row[]): number[] {
+  if (!app.zoom.value) return [...rows.keys()];
+  const [from, to] = app.window.map(app.clock(run).step);
+  return [...rows.keys()].filter(
+    (i) => (rows[i + 1]?.firstStep ?? Infinity) > from && (rows[i - 1]?.step ?? -Infinity) < to,
+  );
+}
+
+/** Some tensors' mean over time, inside bands of one std and of the extremes. */
+export function bandsOf(run: Run, tensors: number[], magnitudes: boolean, slot?: string) {
+  const key = slot && tensors.join();
+  const stats = run.frames.map((row) =>
+    slot ? row.memo(slot, key, () => pool(row, tensors)) : pool(row, tensors),
+  );
+  // The mean, std, min and max stand in that order, for values and for magnitudes.
+  const at = magnitudes ? ABS_MEAN : MEAN;
+  const bands: Band[] = [
+    {
+      label: "min to max",
+      lows: stats.map((each) => each[at + 2]),
+      highs: stats.map((each) => each[at + 3]),
+      alpha: 0.12,
+    },
+    {
+      label: "± std",
+      lows: stats.map((each) => Math.max(each[at] - each[at + 1], magnitudes ? 0 : -Infinity)),
+      highs: stats.map((each) => each[at] + each[at + 1]),
+      alpha: 0.22,
+    },
+  ];
+  const values = stats.map((each) => (each[NON_FINITE] > 0 ? SPOILED : each[at]));
+  return { run, steps: middles(run.frames), values, bands };
+}

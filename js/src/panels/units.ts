@@ -1,0 +1,249 @@
+/** Silent, saturated and dormant units: the model's rates, each layer's, and all their maps. */
+import type { App } from "../app";
+import { Frame } from "../chart/axes";
+import { eachRun, grid } from "../chart/bars";
+import { percent, when, whole } from "../chart/format";
+import { colouring, specialKeys, timeMap } from "../chart/heatmap";
+import { colourBar, type Key } from "../chart/legend";
+import { lineChart, type Series } from "../chart/lines";
+import { bands, linear } from "../chart/scale";
+import { type Box, columns, inset, type Surface } from "../chart/surface";
+import { dashes, nth } from "../chart/theme";
+import type { Row, Run } from "../data/run";
+import type { Group, Schema } from "../data/schema";
+import { middles } from "../data/time";
+import { layersFor, spread, summarise, type Units, unitsOf } from "../data/units";
+import type { Card, Panel } from "../shell/card";
+import { activityBar, activityBars, activityColours } from "./channels";
+import { cellTitle } from "./gradients";
+import { markRows, noFrames, notRecorded, selectedOutput, sourceMenu } from "./selection";
+import { drawPositions, fitted } from "./spatial";
+
+const LABELS: Record<string, string> = {
+  dead_rate: "silent channels",
+  activation_rate: "active outputs",
+  spatial_dead_rate: "silent positions",
+  saturated: "saturated outputs",
+  dormant: "dormant channels",
+};
+
+/** The menu of rates. Until the user chooses, it is the one that suits the model's activations. */
+function rateMenu(card: Card, app: App): () => string {
+  return card.select("Rate", app.traits.setting("rate", "auto"), Object.entries(LABELS), () => {
+    const { layers } = app.run.schema;
+    if (layers.some((layer) => layer.can_go_silent)) return "dead_rate";
+    const bounded = layers.slice(0, -1).some((l) => /tanh|sigmoid/.test(l.activation ?? ""));
+    return bounded ? "saturated" : "dormant";
+  });
+}
+
+const outputsOf = (schema: Schema, names: string[]): Group[] =>
+  names.flatMap((layer) =>
+    schema
+      .own("activation", layer)
+      .map((row) => ({ name: schema.tensors[row].name, tensors: [row] })),
+  );
+
+const counted = (schema: Schema, rate: string): Group[] =>
+  outputsOf(
+    schema,
+    layersFor(schema, rate).map((layer) => layer.name),
+  );
+
+/** Say why there is no activity to draw, if so. */
+function noActivity(s: Surface, rowsOf: (run: Run) => Row[]): boolean {
+  const { runs } = s.app;
+  if (!runs.some((run) => rowsOf(run).length) && noFrames(s)) return true;
+  if (runs.some((run) => run.schema.groups("activation").length)) return false;
+  s.message(notRecorded("activation"));
+  return true;
+}
+
+const noSuchLayer = (rate: string): string =>
+  `No layer of this model has ${LABELS[rate]} to count. Choose another rate.`;
+
+export const rates: Panel = {
+  name: "rates",
+  title: "Model",
+  help: "The mean of a rate over the layers that it applies to, in a band from the lowest layer to the highest; a band that reaches 100% means that one layer is wholly affected.",
+  mount(card, app) {
+    const rate = rateMenu(card, app);
+    const rowsOf = sourceMenu(card);
+    card.draw((s) => {
+      if (noActivity(s, rowsOf)) return;
+      const modelWide = (run: Run, name: string, colour: string): Series[] => {
+        const tensors = counted(run.schema, name).map((group) => group.tensors[0]);
+        const spreads = rowsOf(run).map((row) =>
+          row.memo(name, run.schema, () => spread(row, tensors, name)),
+        );
+        const [lows, values, highs] = [0, 1, 2].map((i) => spreads.map((each) => each[i]));
+        if (values.every(Number.isNaN)) return [];
+        const label = app.comparing ? run.name : LABELS[name];
+        const bands = [{ label: "lowest to highest layer", lows, highs, alpha: 0.14 }];
+        return [
+          {
+            run,
+            label,
+            steps: middles(rowsOf(run)),
+            values,
+            bands,
+            colour,
+            dash: dashes(run.index),
+          },
+        ];
+      };
+      const hue = rate() === "activation_rate" ? s.theme.accent : s.theme.dead;
+      const series = app.runs.flatMap((run) =>
+        modelWide(run, rate(), app.comparing ? nth(s.theme, run.index) : hue),
+      );
+      if (!series.length) return s.message(noSuchLayer(rate()));
+      const output = selectedOutput(app, app.run);
+      if (!app.comparing && rate() === "dead_rate") {
+        series.unshift(...modelWide(app.run, "activation_rate", s.theme.accent));
+      }
+      if (!app.comparing && typeof output === "number") {
+        const values = rowsOf(app.run).map(
+          (row) => unitsOf(row, output)?.rate(rate()) ?? Number.NaN,
+        );
+        const style = { colour: s.theme.ink, dash: [3, 2], width: 1.25, bands: [] };
+        if (!values.every(Number.isNaN))
+          series.push({ ...series[0], ...style, label: app.selected, values });
+      }
+      lineChart(s, s.box, { series, y: linear(0, 1, percent), format: percent });
+    });
+  },
+};
+
+export const layerRates: Panel = {
+  name: "layer-rates",
+  title: "Each layer",
+  help: "The same rate with one row for each layer, first at the top, which shows where trouble began and when; click to select a layer and a step.",
+  mount(card, app) {
+    const rate = rateMenu(card, app);
+    const rowsOf = sourceMenu(card);
+    card.draw((s) => {
+      if (noActivity(s, rowsOf)) return;
+      const maps = app.runs.map((run) => {
+        const groups = counted(run.schema, rate());
+        const of = (row: Row) =>
+          groups.map((g) => unitsOf(row, g.tensors[0])?.rate(rate()) ?? Number.NaN);
+        return {
+          groups,
+          columns: rowsOf(run).map((row) => row.memo(`${rate()}s`, run.schema, () => of(row))),
+        };
+      });
+      const all = maps.flatMap((map) => map.columns);
+      if (all.every((values) => values.every(Number.isNaN))) return s.message(noSuchLayer(rate()));
+      const [scale, ramp] = [linear(0, 1, percent), s.theme.ramps.density];
+      const keys: Key[] = specialKeys(all, scale, "does not apply");
+      eachRun(s, colourBar(s, s.box, ramp, scale, keys), (run, box) => {
+        const { groups, columns } = maps[run.index];
+        const rows = rowsOf(run);
+        if (!groups.length) return s.message(noSuchLayer(rate()), box);
+        const frame = timeMap(s, box, {
+          run,
+          rows,
+          columns,
+          count: groups.length,
+          colour: colouring(ramp, scale),
+          y: bands(groups.length, (index) => groups[index].name, true),
+          hover: (at, index) => ({
+            title: `${groups[index].name} · ${when(rows[at])}`,
+            lines: [
+              [LABELS[rate()], percent(columns[at][index])],
+              ["samples", whole(unitsOf(rows[at], groups[index].tensors[0])?.rate("samples") ?? 0)],
+            ],
+          }),
+          click(_, index) {
+            app.layer.value = groups[index].name;
+          },
+        });
+        markRows(s, frame, run, groups);
+        s.tabulate(["run", "layer", "step", rate()], () =>
+          groups.flatMap(({ name }, i) =>
+            rows.map((row, at) => [run.name, name, row.step, columns[at][i]]),
+          ),
+        );
+      });
+    });
+  },
+};
+
+function drawCell(s: Surface, box: Box, units: Units): void {
+  const summary = summarise(units.channels, 12);
+  const side = Math.min(box.h - 4, box.w / 2.4);
+  const mapped = units.width * units.height > 1;
+  const [left, right] = mapped
+    ? columns(inset(box, 2, 0), [box.w - side - 6, side], 6)
+    : [inset(box, 2, 0)];
+  const counts = linear(0, Math.max(summary.silent, ...summary.bins));
+  activityBars(s, new Frame(left, linear(0, 1), counts), summary);
+  s.rule(left.x, left.y + left.h, left.x + left.w, left.y + left.h, s.theme.rule);
+  if (mapped) drawPositions(s, fitted(right, units), units, activityColours(s.theme));
+}
+
+export const unitGrid: Panel = {
+  name: "unit-grid",
+  title: "Every layer's units",
+  help: "For each layer at the cursor, its channels counted by activity, with the silent ones in orange at the left, beside its map of positions.",
+  mount(card, app) {
+    const which = card.select("Layers", card.setting("layers", "activations"), [
+      ["activations", "layers with an activation"],
+      ["all", "all layers"],
+    ]);
+    const rowsOf = sourceMenu(card);
+    card.draw((s) => {
+      if (noActivity(s, rowsOf)) return;
+      const { schema } = app.run;
+      const some = which() === "all" ? [] : counted(schema, "dormant");
+      const groups = some.length
+        ? some
+        : outputsOf(
+            schema,
+            schema.layers.map((layer) => layer.name),
+          );
+      const rows = app.runs.map((run) => app.rowAt(rowsOf(run), run));
+      const cells = groups.flatMap(({ name }) =>
+        app.runs.flatMap((run) => {
+          const row = rows[run.index];
+          const output = run.schema.row("activation", run.schema.counterpart(name, schema) ?? "/");
+          const units = row && output !== undefined && unitsOf(row, output);
+          return units && row ? { name, run, row, units } : [];
+        }),
+      );
+      if (!cells.length) return s.message("No activity was measured at this step.");
+      grid(s, inset(s.box, 18, 0, 0, 0), cells.length, { w: 160, h: 76 }, (index, box) => {
+        const { name, run, row, units } = cells[index];
+        const silent = `${percent(units.rate("dead_rate"))} silent`;
+        const inner = cellTitle(
+          s,
+          box,
+          app.run,
+          name,
+          app.comparing ? run.name.slice(0, 12) : silent,
+        );
+        drawCell(s, { ...inner, h: Math.min(inner.h, 130) }, units);
+        s.regions[s.regions.length - 1].hover = () => ({
+          title: `${name} · ${when(row)}`,
+          lines: [
+            ["channels", whole(units.count)],
+            ...Object.entries(LABELS)
+              .filter(([rate]) => units.rate(rate) >= 0)
+              .map(([rate, label]): [string, string] => [label, percent(units.rate(rate))]),
+            ["samples", whole(units.rate("samples"))],
+          ],
+        });
+      });
+      activityBar(s, s.box);
+      const names = ["samples", ...Object.keys(LABELS)];
+      s.tabulate(["run", "layer", "step", ...names], () =>
+        cells.map(({ run, name, row, units }) => [
+          run.name,
+          name,
+          row.step,
+          ...names.map((n) => units.rate(n)),
+        ]),
+      );
+    });
+  },
+};

@@ -1,0 +1,128 @@
+/** One line for each weight: its norm, its gradient's, its update ratio or its distance. */
+import { eachRun } from "../chart/bars";
+import type { Key } from "../chart/legend";
+import { fitSeries, lineChart, type Series } from "../chart/lines";
+import type { Surface } from "../chart/surface";
+import { shade } from "../chart/theme";
+import type { Run } from "../data/run";
+import { isKernel } from "../data/schema";
+import { column, distance } from "../data/stats";
+import { middles } from "../data/time";
+import type { Panel } from "../shell/card";
+import { drawOverview } from "./overview";
+import { isSelected, noFrames, notRecorded, partMenu } from "./selection";
+
+const BIAS = [3, 2];
+
+function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: string): Series[] {
+  const { schema, frames } = run;
+  if (!frames.length) return [];
+  const singles = schema.singles(kind, part);
+  const columns = frames.map((row) =>
+    column(row, schema, singles, statistic, `each ${kind} ${statistic}`),
+  );
+  const [steps, selected] = [middles(frames), isSelected(s.app, run)];
+  const layers = new Map(schema.groups(kind).map(({ name }, index) => [name, index]));
+  const crowded = singles.length > 24;
+  const series = singles.map(({ name, tensors }, index): Series => {
+    const tensor = schema.tensors[tensors[0]];
+    const bold = selected(tensor.layer);
+    const absolute =
+      statistic === "distance" && distance(frames[frames.length - 1], tensors).absolute;
+    const depth = (layers.get(tensor.layer) ?? 0) / Math.max(layers.size - 1, 1);
+    return {
+      run,
+      steps,
+      label: absolute ? `${name} (absolute)` : name,
+      layer: tensor.layer,
+      // Nothing has moved at the start, and a zero there would only crowd a log axis.
+      values: columns.map((values, at) =>
+        statistic === "distance" && !at && !values[index] && frames.length > 1
+          ? Number.NaN
+          : values[index],
+      ),
+      colour: bold ? s.theme.ink : shade(s.theme.ramps.depth, depth),
+      width: bold ? 2 : crowded ? 1 : 1.25,
+      alpha: bold ? 1 : crowded ? (isKernel(tensor) ? 0.65 : 0.35) : 0.9,
+      dash: isKernel(tensor) ? [] : BIAS,
+    };
+  });
+  return series.sort((a, b) => (a.width ?? 0) - (b.width ?? 0));
+}
+
+function eachWeight(about: Omit<Panel, "mount">, kind: string, statistic: string): Panel {
+  return {
+    ...about,
+    mount(card, app) {
+      const part = partMenu(card);
+      const log = card.toggle("log", true);
+      card.draw((s) => {
+        if (noFrames(s)) return;
+        const all = app.runs.map((run) => seriesOf(s, run, kind, statistic, part()));
+        const y = fitSeries(s, all.flat(), log.value);
+        eachRun(s, s.box, (run, box) => {
+          const series = all[run.index];
+          if (!series.length) return s.message(notRecorded(kind), box);
+          const { depth } = s.theme.ramps;
+          const keys: Key[] = [
+            { label: "first", colour: shade(depth, 0), shape: "dot" },
+            { label: "last", colour: shade(depth, 1), shape: "dot" },
+          ];
+          if (part() === "all") keys.push({ label: "bias", dash: BIAS });
+          if (series.at(-1)?.width === 2) keys.push({ label: "selected", colour: s.theme.ink });
+          lineChart(s, box, { series, y, keys });
+        });
+      });
+    },
+  };
+}
+
+export const gradientNorms = eachWeight(
+  {
+    name: "norms",
+    title: "Gradient norms",
+    help: "The L2 norm of each weight's gradient, coloured from the first layer to the last, with kernels solid and biases dashed; click a line to select its layer.",
+  },
+  "gradient",
+  "norm",
+);
+
+export const weightNorms = eachWeight(
+  {
+    name: "weight-norms",
+    title: "Weight norms",
+    help: "The L2 norm of each weight; norms that keep climbing steeply point to a learning rate that is too high.",
+  },
+  "weight",
+  "norm",
+);
+
+export const updateRatio = eachWeight(
+  {
+    name: "update-ratio",
+    title: "Update ratio",
+    help: "The norm of one step's update over the norm of the weight: a line far below the others is a weight that barely learns, and one near 1 is rewritten at every step.",
+  },
+  "update",
+  "ratio",
+);
+
+export const distances = eachWeight(
+  {
+    name: "distance",
+    title: "Distance from start",
+    help: "How far each weight has moved from its first value, relative to that value's norm, or in absolute terms if it started at zero.",
+  },
+  "weight",
+  "distance",
+);
+
+export const updateMap: Panel = {
+  name: "update-map",
+  title: "Update ratio by layer",
+  help: "Each layer's update ratio on one colour scale, so that layers which learn faster or slower than the rest stand out as stripes.",
+  mount(card) {
+    const part = partMenu(card);
+    card.draw((s) => drawOverview(s, "update", "ratio", part()));
+  },
+};

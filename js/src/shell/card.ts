@@ -1,0 +1,125 @@
+/** The frame around a panel: its title, controls, help and downloads. */
+import type { Signal } from "@preact/signals-core";
+import type { App } from "../app";
+import { type Cell, csv } from "../chart/format";
+import { FONT, type Surface } from "../chart/surface";
+import type { Scope } from "../reactive";
+import { download, h, icon, type Option, popover, select, toggle, write } from "./dom";
+import { Plot } from "./plot";
+import type { View } from "./view";
+
+export interface Panel {
+  /** Its `data-panel`. */
+  name: string;
+  title: string;
+  /** One sentence on how to read it. */
+  help: string;
+  mount(card: Card, app: App): void;
+}
+
+export class Card {
+  readonly element: HTMLElement;
+  /** The rows of the CSV download, for a panel that does not `draw`. */
+  table: (() => Iterable<Cell[]>) | undefined;
+  private readonly about = h("span.tw-subject");
+  private readonly controls = h("div.tw-controls");
+  private readonly png = h("button", { onclick: () => this.savePicture(), hidden: "" }, "PNG");
+  private plot: Plot | undefined;
+
+  constructor(
+    readonly view: View,
+    readonly scope: Scope,
+    private readonly panel: Panel,
+  ) {
+    const help = h("button.tw-tool", { "aria-label": "How to read this" }, icon("help"));
+    const save = h("button.tw-tool", { "aria-label": "Download" }, icon("download"));
+    const sheet = h("p.tw-sheet.tw-help", {}, panel.help);
+    const data = h("button", { onclick: () => this.saveTable() }, "CSV");
+    const formats = h("div.tw-sheet.tw-menu", {}, this.png, data);
+    popover(help, sheet);
+    popover(save, formats);
+    const name = h("div.tw-name", {}, h("span.tw-title", {}, panel.title), this.about);
+    const tools = h("div.tw-tools", {}, help, sheet, save, formats);
+    const head = h("div.tw-head", {}, name, this.controls, tools);
+    const attributes = { "data-panel": panel.name, role: "group", "aria-label": panel.title };
+    this.element = h("div.tw-card", attributes, head);
+    panel.mount(this, view.app);
+  }
+
+  /** A setting of this panel. In a widget of its own, it is the trait of that name. */
+  setting<T>(name: string, initial: T): Signal<T> {
+    return this.view.app.traits.setting(`${this.panel.name}.${name}`, initial, name);
+  }
+
+  /** Say what the panel shows now, after its title. */
+  subject(text: () => string): void {
+    this.scope.follow(() => write(this.about, text()));
+  }
+
+  /** A menu for a setting. Returns what is in force: the setting if offered, else `fallback`. */
+  select(
+    label: string,
+    setting: Signal<string>,
+    options: Option[] | (() => Option[]),
+    fallback?: () => string,
+  ): () => string {
+    const all = typeof options === "function" ? options : () => options;
+    const current = () => {
+      const values = all().map(([value]) => value);
+      if (values.includes(setting.value)) return setting.value;
+      return fallback?.() ?? values[0] ?? setting.value;
+    };
+    const choose = (value: string) => {
+      setting.value = value;
+    };
+    this.control(select(this.scope, label, all, current, choose));
+    return current;
+  }
+
+  toggle(label: string, initial: boolean): Signal<boolean> {
+    const setting = this.setting(label, initial);
+    this.control(toggle(this.scope, label, setting));
+    return setting;
+  }
+
+  control(element: HTMLElement): void {
+    this.controls.append(element);
+  }
+
+  /** Give the panel its canvas. `draw` is called again whenever something that it read changes. */
+  draw(draw: (s: Surface) => void): void {
+    this.plot = new Plot(this.view, this.scope, `${this.panel.title}.`, draw);
+    this.png.hidden = false;
+    this.element.append(this.plot.element);
+  }
+
+  private fileName(extension: string): string {
+    return `${this.view.app.run.name}-${this.panel.name}.${extension}`;
+  }
+
+  private saveTable(): void {
+    const text = csv(this.table?.() ?? this.plot?.surface?.table() ?? []);
+    // The byte order mark makes spreadsheets read the names as UTF-8.
+    download(this.fileName("csv"), new Blob(["\ufeff", text], { type: "text/csv" }));
+  }
+
+  private savePicture(): void {
+    if (!this.plot) return;
+    const { canvas } = this.plot;
+    const [ratio, theme] = [this.view.ratio.value, this.view.theme.value];
+    const top = Math.round(28 * ratio);
+    const picture = Object.assign(h("canvas"), {
+      width: canvas.width,
+      height: canvas.height + top,
+    });
+    const ctx = picture.getContext("2d") as CanvasRenderingContext2D;
+    ctx.fillStyle = theme.page;
+    ctx.fillRect(0, 0, picture.width, top);
+    ctx.drawImage(canvas, 0, top);
+    const chosen = this.controls.querySelectorAll(".tw-select:not([hidden]) > span");
+    const parts = [this.panel.title, ...[this.about, ...chosen].map((part) => part.textContent)];
+    Object.assign(ctx, { fillStyle: theme.ink, font: `600 ${12 * ratio}px ${FONT}` });
+    ctx.fillText(parts.filter(Boolean).join(" · "), 10 * ratio, 18 * ratio, canvas.width - top);
+    picture.toBlob((blob) => blob && download(this.fileName("png"), blob));
+  }
+}

@@ -1,0 +1,137 @@
+/** The Dashboard, and the smaller frame around a panel that stands alone. */
+import { batch, computed } from "@preact/signals-core";
+import type { App } from "../app";
+import type { Finding } from "../data/documents";
+import { curves } from "../panels/curves";
+import { isOver } from "../panels/selection";
+import type { Scope } from "../reactive";
+import { Card } from "./card";
+import { h, type Option, select } from "./dom";
+import { findings } from "./findings";
+import { header } from "./header";
+import { board, NARROW, recordNames, TABS, WIDGETS } from "./layouts";
+import { transport } from "./transport";
+import { layerTree } from "./tree";
+import type { View } from "./view";
+
+const HEIGHT = 760;
+
+/** A run of one frame has no history to show: open on what it does have. */
+function firstTab({ run }: App): string {
+  if (run.frames.length > 1 || !isOver(run)) return "overview";
+  if (run.schema.groups("gradient").length) return "gradients";
+  if (run.schema.groups("activation").length) return "units";
+  return run.frames.length
+    ? "histograms"
+    : Object.keys(run.document("records")).length
+      ? "monitors"
+      : "overview";
+}
+
+export function dashboard(view: View, scope: Scope): number {
+  const { app, root } = view;
+  const wanted = app.traits.setting("tab", "auto");
+  const offered = computed(() =>
+    Object.keys(TABS)
+      .filter((name) => name !== "monitors" || recordNames(app).length)
+      .join(),
+  );
+  const tab = computed(() => (Object.hasOwn(TABS, wanted.value) ? wanted.value : firstTab(app)));
+
+  const go = ({ layers, step, chart }: Finding) => {
+    const { panel = "", kind, statistic } = chart;
+    const holds = (name: string) => TABS[name].some(([each]) => each.name === panel);
+    const home = [panel, tab.value, ...Object.keys(TABS)].find(
+      (name) =>
+        Object.hasOwn(TABS, name) &&
+        (holds(name) || (name === panel && !Object.keys(TABS).some(holds))),
+    );
+    const set = (name: string, value: string | undefined) => {
+      if (value) app.traits.setting(name, value).value = value;
+    };
+    batch(() => {
+      app.layer.value =
+        layers.find((name) => app.runs.some((run) => run.schema.owner(name))) ?? app.layer.value;
+      app.step.value = Math.max(step, 0);
+      app.zoom.value = null;
+      if (home) wanted.value = home;
+      set(`${panel}.kind`, kind);
+      set(home === "units" ? "rate" : `${panel}.statistic`, statistic);
+    });
+    requestAnimationFrame(() => {
+      const card = root.querySelector<HTMLElement>(`.tw-card[data-panel="${CSS.escape(panel)}"]`);
+      card?.closest(".tw-board")?.scrollTo({ top: card.offsetTop });
+      card?.animate({ outlineColor: ["var(--tw-accent)", "transparent"] }, 1800);
+    });
+  };
+
+  const onkeydown = (event: KeyboardEvent) => {
+    const names = offered.value.split(",");
+    const by = { ArrowRight: 1, ArrowLeft: names.length - 1 }[event.key];
+    if (!by) return;
+    event.preventDefault();
+    wanted.value = names[(names.indexOf(tab.value) + by) % names.length];
+    buttons.get(wanted.value)?.focus();
+  };
+  const buttons = new Map(
+    Object.keys(TABS).map((name) => {
+      const onclick = () => {
+        wanted.value = name;
+      };
+      const label = name[0].toUpperCase() + name.slice(1);
+      return [name, h("button", { role: "tab", "data-tab": name, onclick }, label)];
+    }),
+  );
+  scope.follow(() => {
+    for (const [name, button] of buttons) {
+      button.hidden = name !== tab.value && !offered.value.includes(name);
+      button.tabIndex = name === tab.value ? 0 : -1;
+      button.setAttribute("aria-selected", String(name === tab.value));
+    }
+  });
+
+  const timeline = h(
+    "div.tw-timeline",
+    {},
+    new Card(view, scope, curves).element,
+    transport(app, scope),
+  );
+  scope.follow(() => {
+    const { runs } = app;
+    const empty = runs.every(
+      (run) => run.frames.length < 2 && !run.rows("batches").length && !run.rows("epochs").length,
+    );
+    timeline.hidden = empty && runs.every(isOver);
+  });
+  const tabs = h("div.tw-tabs", { role: "tablist", onkeydown }, ...buttons.values());
+  const panels = board(view, scope, () => [
+    tab.value,
+    (view.narrow.value && NARROW[tab.value]) || TABS[tab.value],
+  ]);
+  panels.setAttribute("role", "tabpanel");
+  root.append(
+    header(view, scope),
+    findings(app, scope, go),
+    timeline,
+    h("div.tw-body", {}, layerTree(view, scope), h("div.tw-main", {}, tabs, panels)),
+  );
+  return HEIGHT;
+}
+
+export function standalone(view: View, scope: Scope, name: string): number {
+  const { app, root } = view;
+  const [layout, height] = WIDGETS[name];
+  root.append(board(view, scope, () => [name, layout]));
+  if (name === "model") return height;
+  const bar = transport(app, scope);
+  const layers = (): Option[] => {
+    const names = app.run.schema.layers.map((layer) => layer.name);
+    return [...new Set([...names, app.selected])].map((each) => [each, each]);
+  };
+  const choose = (layer: string) => {
+    app.layer.value = layer;
+  };
+  if (name !== "monitors") bar.prepend(select(scope, "Layer", layers, () => app.selected, choose));
+  root.append(bar);
+  return height;
+}

@@ -1,0 +1,115 @@
+/** The strip that says whether the run is healthy, and the sheet behind it with everything said. */
+import { computed } from "@preact/signals-core";
+import type { App } from "../app";
+import { plural, whole } from "../chart/format";
+import { byUrgency, type Finding } from "../data/documents";
+import type { Run } from "../data/run";
+import { isOver } from "../panels/selection";
+import type { Scope } from "../reactive";
+import { h, icon, popover } from "./dom";
+
+function entry(app: App, run: Run, finding: Finding, go: (f: Finding) => void, full: boolean) {
+  const { severity, message, fix, effects, cleared } = finding;
+  const state = cleared === null ? severity : "cleared";
+  const text = h(
+    "span.tw-said",
+    {},
+    app.comparing && h("b", {}, `${run.name}: `),
+    cleared !== null && h("b", {}, `Cleared at step ${whole(cleared)}. `),
+    `${message} `,
+    h("span.tw-fix", {}, fix),
+    ...(full ? effects.map((effect) => h("span.tw-effect", {}, effect)) : []),
+  );
+  const attributes = {
+    "data-severity": state,
+    "data-kind": finding.kind,
+    onclick: () => go(finding),
+  };
+  const mark = icon(cleared === null ? severity : "ok");
+  return h("button.tw-finding", attributes, mark, h("span.tw-unseen", {}, `${state}: `), text);
+}
+
+const note = (severity: "ok" | "info" | "error", text: string): HTMLElement =>
+  h("div.tw-note", { "data-severity": severity }, icon(severity), h("span.tw-said", {}, text));
+
+/** What was not recorded, or is not shown, and why. */
+function remarks(app: App, run: Run): string[] {
+  const unknown = app.layer.value;
+  const said = [...run.document("notices")];
+  const reasons = new Map<string, string[]>();
+  for (const [name, why] of run.schema.skipped)
+    reasons.set(why, [...(reasons.get(why) ?? []), name]);
+  for (const [why, names] of reasons) {
+    const more = names.length > 8 ? ` and ${names.length - 8} more` : "";
+    said.push(`Not measured (${why}): ${names.slice(0, 8).join(", ")}${more}.`);
+  }
+  if (run.leftOut) {
+    said.push(`To keep the widget small, ${plural(run.leftOut, "row")} of the run are not drawn.`);
+  }
+  if (
+    unknown !== null &&
+    run.schema.layers.length &&
+    !app.runs.some((r) => r.schema.owner(unknown))
+  ) {
+    said.unshift(`There is no layer named ${unknown}.`);
+  }
+  return said.map((text) => (app.comparing ? `${run.name}: ${text}` : text));
+}
+
+export function findings(app: App, scope: Scope, go: (finding: Finding) => void): HTMLElement {
+  const [top, sheet] = [h("div.tw-top", { "aria-live": "polite" }), h("div.tw-sheet.tw-all")];
+  const count = h("span");
+  const more = h("button.tw-more", {}, count, icon("chevron"));
+  popover(more, sheet);
+  const element = h("div.tw-findings", { "data-panel": "findings" }, top, more, sheet);
+  const failures = computed(() => {
+    const failed = app.runs.filter((run) => run.status === "failed");
+    const who = (run: Run) => (app.comparing ? run.name : "Training");
+    return JSON.stringify(
+      failed.map((run) => `${who(run)} failed: ${run.info.error ?? "no reason given"}`),
+    );
+  });
+  const started = computed(() => app.runs.some((run) => run.frames.length > 0));
+  const pick = (finding: Finding) => {
+    go(finding);
+    if (!sheet.hidden) more.click();
+  };
+  scope.follow(() => {
+    const found = app.runs
+      .flatMap((run) => run.document("findings").map((finding) => ({ run, finding })))
+      .sort((a, b) => byUrgency(a.finding, b.finding));
+    const errors: string[] = JSON.parse(failures.value);
+    const said = app.runs.flatMap((run) => remarks(app, run));
+    const standing = found.find(({ finding }) => finding.cleared === null);
+    const notice =
+      app.runs.some((run) => run.document("notices").length) ||
+      said[0]?.includes("There is no layer");
+    let first: HTMLElement;
+    if (errors.length) first = note("error", errors[0]);
+    else if (standing) first = entry(app, standing.run, standing.finding, pick, false);
+    else if (notice) first = note("info", said[0]);
+    else if (found.length) first = entry(app, found[0].run, found[0].finding, pick, false);
+    else if (app.runs.every(isOver)) first = note("ok", "No findings.");
+    else
+      first = note(
+        started.value ? "ok" : "info",
+        started.value ? "No findings so far." : "Waiting for the first frame…",
+      );
+    top.replaceChildren(first);
+    element.dataset.severity = first.dataset.severity;
+    sheet.replaceChildren(
+      ...errors.map((text) => note("error", text)),
+      ...found.map(({ run, finding }) => entry(app, run, finding, pick, true)),
+      ...said.map((text) => note("info", text)),
+    );
+    const total = sheet.childElementCount;
+    const shown = errors.length || found.length || notice;
+    more.hidden = total === 0;
+    count.textContent = !shown
+      ? plural(total, "note")
+      : total > 1
+        ? `${total - 1} more`
+        : "Details";
+  });
+  return element;
+}

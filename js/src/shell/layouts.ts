@@ -1,0 +1,178 @@
+/** Which panels each tab and each standalone widget holds, and how they are arranged. */
+import { computed, untracked } from "@preact/signals-core";
+import type { App } from "../app";
+import { within } from "../data/schema";
+import { channels } from "../panels/channels";
+import { contributions } from "../panels/contributions";
+import { depth } from "../panels/depth";
+import { gradients, multiples } from "../panels/gradients";
+import { histograms } from "../panels/histograms";
+import { layer } from "../panels/layer";
+import { model } from "../panels/model";
+import { recordPanels } from "../panels/monitors";
+import { overview } from "../panels/overview";
+import { formats, lossScale, precision } from "../panels/precision";
+import { spatial } from "../panels/spatial";
+import { layerRates, rates, unitGrid } from "../panels/units";
+import { distances, gradientNorms, updateMap, updateRatio, weightNorms } from "../panels/weights";
+import type { Scope } from "../reactive";
+import { Card, type Panel } from "./card";
+import { h } from "./dom";
+import type { View } from "./view";
+
+/** Rows of panels, each with its span of twelve columns, and of rows if more than one. */
+export type Layout = [panel: Panel, across: number, down?: number][];
+
+export const TABS: Record<string, Layout> = {
+  overview: [
+    [contributions, 6],
+    [overview, 6],
+    [histograms, 5],
+    [channels, 4],
+    [spatial, 3],
+  ],
+  gradients: [
+    [depth, 7],
+    [gradients, 5],
+    [gradientNorms, 5],
+    [multiples, 7],
+  ],
+  histograms: [
+    [histograms, 12],
+    [layer, 12],
+  ],
+  units: [
+    [rates, 6],
+    [layerRates, 6],
+    [channels, 7],
+    [spatial, 5],
+    [unitGrid, 12],
+  ],
+  weights: [
+    [weightNorms, 6],
+    [distances, 6],
+    [updateRatio, 6],
+    [updateMap, 6],
+  ],
+  precision: [
+    [precision, 7, 2],
+    [formats, 5],
+    [lossScale, 5],
+  ],
+  model: [[model, 12]],
+  monitors: [],
+};
+
+/** A narrow Dashboard has no room for three panels in a row, and scrolls instead. */
+export const NARROW: Record<string, Layout> = {
+  overview: [
+    [contributions, 6],
+    [overview, 6],
+    [histograms, 6],
+    [channels, 6],
+    [spatial, 12],
+  ],
+  gradients: [
+    [depth, 12],
+    [gradients, 6],
+    [gradientNorms, 6],
+    [multiples, 12],
+  ],
+  precision: [
+    [precision, 12],
+    [formats, 7],
+    [lossScale, 5],
+  ],
+};
+
+/** Each standalone widget's panels and its own height. */
+export const WIDGETS: Record<string, [Layout, number]> = {
+  histograms: [[[histograms, 12]], 320],
+  channels: [[[channels, 12]], 320],
+  spatial: [[[spatial, 12]], 320],
+  contributions: [[[contributions, 12]], 320],
+  overview: [[[overview, 12]], 380],
+  depth: [[[depth, 12]], 320],
+  gradients: [
+    [
+      [gradients, 6],
+      [gradientNorms, 6],
+      [multiples, 12],
+    ],
+    560,
+  ],
+  units: [
+    [
+      [rates, 6],
+      [layerRates, 6],
+      [unitGrid, 12],
+    ],
+    560,
+  ],
+  weights: [TABS.weights, 560],
+  precision: [TABS.precision, 520],
+  model: [TABS.model, 420],
+  monitors: [[], 340],
+};
+
+/** Panels that overlay the runs they compare, and so need no more width for them. */
+const OVERLAID = [depth, gradients, rates, lossScale];
+
+export const recordNames = (app: App): string[] =>
+  [...new Set(app.runs.flatMap((run) => Object.keys(run.document("records"))))].filter(
+    (name) => name !== "probe",
+  );
+
+function recordLayout(app: App, wanted: string[] | null): Layout {
+  const panels = recordNames(app)
+    .filter((name) => !wanted || wanted.some((each) => within(name, each)))
+    .flatMap((name) => {
+      const abouts = app.runs.map((run) => run.document("records"));
+      return recordPanels(
+        name,
+        abouts.find((each) => Object.hasOwn(each, name))?.[name] ?? { view: "" },
+      );
+    });
+  return panels.map((panel, i) => [panel, i === panels.length - 1 && i % 2 === 0 ? 12 : 6]);
+}
+
+/** A grid that shows the layout of the name that `current` gives. */
+export function board(
+  view: View,
+  scope: Scope,
+  current: () => [name: string, Layout],
+): HTMLElement {
+  const { app } = view;
+  const element = h("div.tw-board");
+  const name = computed(() => current()[0]);
+  const panels = computed(() => current()[1]);
+  const records = computed(() =>
+    name.value === "monitors" ? JSON.stringify(recordNames(app)) : "",
+  );
+  let shown = "";
+  scope.rebuild((inner) => {
+    const [key, fixed, comparing] = [name.value, panels.value, app.comparing, records.value];
+    untracked(() => {
+      const layout = key === "monitors" ? recordLayout(app, app.model.get("_records")) : fixed;
+      const cards = layout.map(([panel, across, down = 1], i) => {
+        const { element } = new Card(view, inner, panel);
+        const paired = [i % 2 ? layout[i - 1] : layout[i + 1], [panel]].every((p) =>
+          OVERLAID.includes(p?.[0]),
+        );
+        element.style.gridArea =
+          comparing && !paired ? "auto / span 12" : `span ${down} / span ${across}`;
+        return element;
+      });
+      const top = shown === key ? element.scrollTop : 0;
+      shown = key;
+      element.dataset.board = key;
+      element.replaceChildren(
+        ...(cards.length
+          ? cards
+          : [h("p.tw-empty", {}, "Nothing recorded yet: monitors report after each epoch.")]),
+      );
+      element.scrollTop = top;
+    });
+  });
+  return element;
+}

@@ -1,0 +1,186 @@
+/** The layer tree: collapsible and filterable, with a sparkline and the findings on each row. */
+import { computed, signal } from "@preact/signals-core";
+import { Frame, timeScale } from "../chart/axes";
+import { line } from "../chart/lines";
+import { extent, log } from "../chart/scale";
+import { Surface } from "../chart/surface";
+import { byUrgency } from "../data/documents";
+import type { Run } from "../data/run";
+import type { Schema } from "../data/schema";
+import { drawn } from "../data/stats";
+import { middles } from "../data/time";
+import { type Branch, keysOf, tree } from "../data/tree";
+import type { Scope } from "../reactive";
+import { h, icon } from "./dom";
+import type { View } from "./view";
+
+const ROW = 22;
+const SPARK = 38;
+const STARTS_OPEN = 40;
+
+interface Item {
+  branch: Branch;
+  level: number;
+  open: boolean;
+  keys: string[];
+  element: HTMLElement;
+}
+
+/** What a sparkline shows: the gradient if there is one, else the output, else the weights. */
+function traced(schema: Schema, keys: string[]): { kind: string; tensors: number[] } {
+  const found = ["gradient", "activation", "weight"].map((kind) => ({
+    kind,
+    tensors: keys.flatMap((key) => schema.own(kind, key)),
+  }));
+  return found.find(({ tensors }) => tensors.length) ?? found[0];
+}
+
+function sparkline(s: Surface, run: Run, { branch, keys }: Item, y: number): void {
+  const { kind, tensors } = traced(run.schema, keys);
+  const { at } = s.app.clock(run);
+  const stride = Math.ceil(run.frames.length / 48);
+  const rows = run.frames.filter((_, i, all) => i % stride === 0 || i === all.length - 1);
+  const values = rows.map((row) => {
+    const known = row.memo("sparklines", run.schema, () => new Map<string, number>());
+    if (!known.has(branch.key)) known.set(branch.key, drawn(row, run.schema, tensors, "rms"));
+    return known.get(branch.key) as number;
+  });
+  // At least a factor of four fits, so that a steady layer looks steady.
+  const { least, high } = extent([values]);
+  const room = Math.max(Math.sqrt((4 * least) / high), 1);
+  const box = { x: 3, y: y + 4, w: SPARK - 7, h: ROW - 8 };
+  const frame = new Frame(box, timeScale(s.app, s.app.whole), log(least / room, high * room));
+  const colour = kind === "gradient" ? s.theme.accent : s.theme.muted;
+  const xs = middles(rows).map((step) => frame.px(at(step)));
+  line(s, frame, xs, values, { colour, width: 1 });
+}
+
+export function layerTree(view: View, scope: Scope): HTMLElement {
+  const { app } = view;
+  const filter = app.traits.setting("filter", "");
+  const toggled = app.traits.setting<string[]>("toggled", []);
+  const [items, scrolled, height] = [signal<Item[]>([]), signal(0), signal(0)];
+  const branches = computed(() => tree(app.run.schema.layers.map((layer) => layer.name)));
+  const flip = (key: string) => {
+    const rest = toggled.value.filter((each) => each !== key);
+    toggled.value = rest.length < toggled.value.length ? rest : [...rest, key];
+  };
+  const oninput = () => {
+    filter.value = search.value;
+  };
+  const search = h("input.tw-filter", {
+    type: "search",
+    placeholder: "Filter layers",
+    "aria-label": "Filter layers",
+    oninput,
+  });
+  search.value = filter.peek();
+  const canvas = h("canvas", { "aria-hidden": "true" });
+  const list = h("div", { role: "tree", "aria-label": "Layers", tabindex: "0", onkeydown });
+  const onscroll = () => {
+    scrolled.value = scroller.scrollTop;
+  };
+  const scroller = h("div.tw-layers", { onscroll }, list, canvas);
+  scope.measure(scroller, (_, h) => {
+    height.value = h;
+  });
+
+  // The row that stands for the selection: its own, or that of the closed group that holds it.
+  const current = computed(() => items.value.findLast(({ keys }) => keys.includes(app.selected)));
+  function choose({ branch, keys }: Item): void {
+    app.layer.value = branch.real ? branch.key : keys[1];
+  }
+  function onkeydown(event: KeyboardEvent): void {
+    const [all, item] = [items.value, current.value];
+    const by = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    const parent = all.findLast(
+      (each) => each.branch.children.length && each.keys.includes(app.selected),
+    );
+    if (by) {
+      const stops = all.filter((each) => each.branch.real || !each.open);
+      const next = stops[(item ? stops.indexOf(item) : -1) + by];
+      if (next) choose(next);
+    } else if (event.key === "Enter" && parent) flip(parent.branch.key);
+    else return;
+    event.preventDefault();
+  }
+
+  scope.follow(() => {
+    const { schema } = app.run;
+    const wanted = filter.value.trim().toLowerCase();
+    const matches = (key: string) =>
+      `${key} ${schema.layer(key)?.type ?? ""}`.toLowerCase().includes(wanted);
+    const found = app.run
+      .document("findings")
+      .filter((each) => each.cleared === null)
+      .sort(byUrgency);
+    const out: Item[] = [];
+    const walk = (branch: Branch, level: number, prefix: string) => {
+      const [keys, parent] = [keysOf(branch), branch.children.length > 0];
+      if (!keys.some(matches)) return;
+      const alone = level === 0 && branch.children.length > schema.layers.length / 2;
+      const open =
+        parent &&
+        (!!wanted ||
+          (alone || schema.layers.length <= STARTS_OPEN) !== toggled.value.includes(branch.key));
+      const blame = found.find(({ layers }) =>
+        (open ? [branch.key] : keys).includes(schema.owner(layers[0] ?? "/") ?? ""),
+      );
+      const fold = (event: Event) => {
+        event.stopPropagation();
+        flip(branch.key);
+      };
+      const { kind } = traced(schema, keys);
+      const type = schema.layer(branch.key)?.type ?? `${keys.length - 1} layers`;
+      const element = h(
+        "div.tw-layer",
+        {
+          role: "treeitem",
+          "aria-level": String(level + 1),
+          "data-name": branch.real ? branch.key : branch.label,
+          title: `${branch.real ? branch.key : branch.label} (${type})\nSparkline: ${kind} RMS${blame ? `\n${blame.message}` : ""}`,
+          onclick: branch.real ? () => choose(item) : fold,
+        },
+        h("span.tw-fold", parent ? { onclick: fold } : {}, parent && icon("chevron")),
+        blame && h("span.tw-blame", { "data-severity": blame.severity }, icon(blame.severity)),
+        h("span.tw-label", {}, branch.label.slice(prefix.length)),
+      );
+      element.style.paddingLeft = `${Math.min(level, 4) * 8}px`;
+      if (parent) element.setAttribute("aria-expanded", String(open));
+      const item = { branch, level, open, keys, element };
+      out.push(item);
+      for (const child of open ? branch.children : [])
+        walk(child, level + 1, branch.real ? "" : `${branch.label}_`);
+    };
+    for (const branch of branches.value) walk(branch, 0, "");
+    const none = h("p.tw-empty", {}, schema.layers.length ? "No layer matches." : "No layers yet.");
+    list.replaceChildren(...(out.length ? out.map((item) => item.element) : [none]));
+    items.value = out;
+  });
+
+  let revealed = "";
+  scope.follow(() => {
+    for (const item of items.value)
+      item.element.setAttribute("aria-selected", String(item === current.value));
+    if (!current.value || revealed === app.selected || !height.value) return;
+    revealed = app.selected;
+    const top = items.value.indexOf(current.value) * ROW;
+    scroller.scrollTop = Math.min(Math.max(scroller.scrollTop, top + ROW - height.value), top);
+  });
+
+  // One canvas, as tall as what is in view, holds the sparklines of those rows.
+  scope.follow(() => {
+    const ratio = view.ratio.value;
+    const first = Math.max(Math.floor(scrolled.value / ROW) - 2, 0);
+    const shown = items.value.slice(first, first + Math.ceil(height.value / ROW) + 5);
+    const box = { x: 0, y: 0, w: SPARK, h: shown.length * ROW };
+    Object.assign(canvas, { width: Math.round(box.w * ratio), height: Math.round(box.h * ratio) });
+    canvas.style.cssText = `top:${first * ROW}px;width:${box.w}px;height:${box.h}px`;
+    const ctx = canvas.getContext("2d") as CanvasRenderingContext2D;
+    ctx.scale(ratio, ratio);
+    const s = new Surface(app, ctx, box, view.theme.value, ratio, () => 0);
+    if (app.run.frames.length < 2) return;
+    for (const [i, item] of shown.entries()) sparkline(s, app.run, item, i * ROW);
+  });
+  return h("div.tw-side", { "data-panel": "layers" }, search, scroller);
+}

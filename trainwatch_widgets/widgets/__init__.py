@@ -1,0 +1,1 @@
+"""A Run in, traits out. Nothing here imports TensorFlow."""

@@ -1,0 +1,50 @@
+"""Traits for a widget's options, which say what is valid when they refuse a value."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import traitlets
+
+from ..run.names import choose
+
+
+class Choice(traitlets.TraitType[str, str]):
+    """One of some names, kept in step with the browser. The first is the default."""
+
+    metadata = {"sync": True}  # noqa: RUF012
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names[0])
+        self.names = tuple(names)
+
+    def validate(self, obj: Any, value: object) -> str:
+        return choose(str(self.name), value, self.names)
+
+
+class Whole(traitlets.TraitType[int | None, int | None]):
+    """None, or a whole number (NumPy's too) within bounds, kept in step with the browser."""
+
+    metadata = {"sync": True}  # noqa: RUF012
+
+    def __init__(self, least: int, most: int) -> None:
+        super().__init__(None, allow_none=True)
+        self.least, self.most = least, most
+
+    def validate(self, obj: Any, value: object) -> int:
+        expected = f"None or a whole number from {self.least:,} to {self.most:,}"
+        if isinstance(value, bool) or not isinstance(value, Integral):
+            raise TypeError(f"`{self.name}` must be {expected}; got {value!r}.")
+        if not self.least <= int(value) <= self.most:
+            raise ValueError(f"`{self.name}` must be {expected}; got {value!r}.")
+        return int(value)
+
+
+def part() -> Choice:
+    """Which of a layer's weights are pooled."""
+    return Choice(("all", "kernels", "biases"))
+
+
+def source() -> Choice:
+    """What unit activity was measured on."""
+    return Choice(("training", "probe"))

@@ -1,0 +1,21 @@
+"""Where in its input a layer is active."""
+
+from . import options
+from .base import Panel
+
+_ARRAYS = ("unit_layout", "unit_rates", "unit_spatial")
+
+
+class SpatialMap(Panel):
+    """How often each position of a layer's output was active, and which never were.
+
+    `source` is "training" or "probe".
+
+    Example:
+        tw.SpatialMap(watch, layer="conv1")
+    """
+
+    _layout = "spatial"
+    _arrays = {"frames": _ARRAYS, "probe": _ARRAYS}  # noqa: RUF012
+
+    source = options.source()

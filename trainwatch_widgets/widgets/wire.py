@@ -1,0 +1,128 @@
+"""Keeps a copy of some Runs in a widget's traits, sending each row about once.
+
+Documents and rows become blobs (`codec`) in a fixed pool of page traits (`pages`). One more trait,
+the head, changes with every push: it holds each Run's `info` and the serial numbers of the live
+blobs. So the traits alone rebuild any view, and a view can tell when it has missed a page.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..run.store import Store
+from ..run.table import Row, Table
+from . import codec
+from .pages import Pages
+
+MOST_BYTES = 23_500_000  # of rows, for each Run; with the rest, a widget stays under 25 MB
+_FRESH_FRAMES = 8  # in one push during training; the others follow when there is time
+
+# Given a table's name, the prefixes of the arrays to send: () for none, ("",) for all.
+Needs = Callable[[str], tuple[str, ...]]
+
+
+@dataclass
+class _Copy:
+    """What the pages hold of one table."""
+
+    merge: str
+    rows: Sequence[Row] | None = None  # the table's, when last nothing was left to send
+    serials: dict[Row, int] = field(default_factory=dict)
+    left_out: set[Row] = field(default_factory=set)
+    nbytes: int = 0
+
+
+class Wire:
+    def __init__(self, stores: Sequence[Store], needs: Needs) -> None:
+        self.pages = Pages()
+        self.head = b""
+        self.pushes = 0
+        self._stores = stores
+        self._needs = needs
+        self._serials = itertools.count(1)
+        self._documents: dict[tuple[int, str], tuple[Any, int]] = {}
+        self._copies: list[dict[str, _Copy]] = [{} for _ in stores]
+        self._infos: list[Any] = []
+
+    def catch_up(self) -> set[int] | None:
+        """Copy what is new. Returns the pages that changed, or None if even the head did not."""
+        fresh: dict[int, bytes] = {}
+        infos = [store.info for store in self._stores]
+        for run, store in enumerate(self._stores):
+            # Rows are read before the schema, so that it describes every one of them.
+            busy = infos[run]["status"] == "training"
+            for name, table in store.tables.items():
+                self._copy_table(run, name, table, busy, fresh)
+            self._copy_documents(run, store, fresh)
+        self.pages.add(fresh)
+        for copies in self._copies:
+            self._fit(list(copies.values()))
+        changed = self.pages.take_changed()
+        if not changed and infos == self._infos:
+            return None
+        self._infos = infos
+        self.pushes += 1
+        left_out = [sum(len(c.left_out) for c in copies.values()) for copies in self._copies]
+        header = {"push": self.pushes, "infos": infos, "left_out": left_out}
+        live = np.fromiter(self.pages.homes, np.uint32, len(self.pages.homes))
+        self.head = codec.blob(0, header, {"live": live})
+        return changed
+
+    def _copy_documents(self, run: int, store: Store, fresh: dict[int, bytes]) -> None:
+        for name, value in store.documents.items():
+            sent = self._documents.get((run, name))
+            if name == "info" or (sent and sent[0] is value):
+                continue
+            serial = next(self._serials)
+            fresh[serial] = codec.document(serial, {"run": run, "document": name}, value)
+            self._documents[run, name] = value, serial
+            if sent:
+                self.pages.remove(sent[1])
+
+    def _copy_table(
+        self, run: int, name: str, table: Table, busy: bool, fresh: dict[int, bytes]
+    ) -> None:
+        rows, prefixes = table.rows, self._needs(name)
+        copy = self._copies[run].get(name) or self._copies[run].setdefault(name, _Copy(table.merge))
+        if not prefixes or rows is copy.rows:
+            return
+        live = set(rows)
+        for row in copy.serials.keys() - live:
+            self._drop(copy, row)
+        copy.left_out &= live
+        new = sorted(live.difference(copy.serials, copy.left_out), key=lambda row: row.step)
+        sending = _spaced(new) if busy and copy.serials and name == "frames" else new
+        copy.rows = rows if len(sending) == len(new) else None
+        for row in sending:
+            arrays = {k: array for k, array in row.arrays.items() if k.startswith(prefixes)}
+            serial = copy.serials[row] = next(self._serials)
+            fresh[serial] = codec.row(serial, {"run": run, "table": name}, row, arrays, table.merge)
+            copy.nbytes += len(fresh[serial])
+
+    def _drop(self, copy: _Copy, row: Row) -> None:
+        serial = copy.serials.pop(row)
+        copy.nbytes -= self.pages.size(serial)
+        self.pages.remove(serial)
+
+    def _fit(self, copies: list[_Copy]) -> None:
+        """Past the size limit, leave out of the largest table the rows that are missed least."""
+        while sum(copy.nbytes for copy in copies) > MOST_BYTES:
+            able = [c for c in copies if c.merge != "points" and len(c.serials) > 2]
+            if not able:
+                return
+            copy = max(able, key=lambda c: c.nbytes)
+            rows = sorted(copy.serials, key=lambda row: row.step)
+            steps = np.array([row.step for row in rows])
+            row = rows[1 + int(np.argmin(steps[2:] - steps[:-2]))]
+            self._drop(copy, row)
+            copy.left_out.add(row)
+
+
+def _spaced(rows: list[Row]) -> list[Row]:
+    """Every merged frame, and a few of the others, evenly spaced and ending with the newest."""
+    single = [row for row in rows if row.first_step == row.step]
+    stride = -(-len(single) // _FRESH_FRAMES) or 1
+    return [row for row in rows if row.first_step != row.step] + single[::-stride]
