@@ -3,7 +3,7 @@
 from . import options
 from .base import Panel
 
-_ARRAYS = ("unit_layout", "unit_rates", "unit_channels")
+_ARRAYS = ("stats", "unit_layout", "unit_rates", "unit_channels")
 
 
 class ChannelMap(Panel):

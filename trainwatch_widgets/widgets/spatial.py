@@ -3,7 +3,7 @@
 from . import options
 from .base import Panel
 
-_ARRAYS = ("unit_layout", "unit_rates", "unit_spatial")
+_ARRAYS = ("stats", "unit_layout", "unit_rates", "unit_spatial")
 
 
 class SpatialMap(Panel):

@@ -15,7 +15,7 @@ class Units(Panel):
     """
 
     _layout = "units"
-    _arrays = {"frames": ("unit_",), "probe": ("unit_",)}  # noqa: RUF012
+    _arrays = {"frames": ("stats", "unit_"), "probe": ("unit_",)}  # noqa: RUF012
 
     rate = options.Choice(
         ("auto", "dead_rate", "activation_rate", "spatial_dead_rate", "saturated", "dormant")

@@ -46,7 +46,7 @@ export interface AxesOptions {
 export function axes(s: Surface, box: Box, x: Scale, y: Scale, options: AxesOptions = {}): Frame {
   const { xLabels = true, grid = true, right = 6, xTitle, yTitle } = options;
   const bottom = xLabels ? 17 : 3;
-  const yTicks = y.ticks(Math.max((box.h - bottom) / 32, 2));
+  const yTicks = y.ticks(Math.max((box.h - bottom) / 28, 2.6));
   const widest = Math.max(0, ...yTicks.map((tick) => s.width(y.label(tick))));
   const title = yTitle ? 14 : 0;
   // Rounded up, so that the plot does not twitch as labels come and go.

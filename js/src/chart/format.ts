@@ -26,7 +26,7 @@ export function compact(value: number, digits = 3): string {
 
 /** A share, which reads 0% or 100% only if it is exactly that. */
 export function percent(share: number): string {
-  if (!Number.isFinite(share)) return "–";
+  if (!Number.isFinite(share)) return number(share);
   if (share > 0 && share < 0.001) return "<0.1%";
   if (share < 1 && share > 0.999) return ">99.9%";
   const fine = share < 0.1 || share > 0.99;

@@ -16,7 +16,7 @@ function patterns(theme: Theme): [number, number, (x: number, y: number) => bool
     [page, page, () => false],
     [blend(page, zero, 0.55), pack(theme.muted), (x, y) => x % 3 === 1 && y % 3 === 1],
     [dead, blend(dead, 0, 0.3), (x, y) => x + y === TILE - 1],
-    [spoiled, blend(spoiled, 0xffffffff, 0.65), (x, y) => x === y || x + y === TILE],
+    [blend(page, spoiled, 0.22), blend(page, spoiled, 0.7), (x, y) => x === y || x + y === TILE],
   ];
 }
 

@@ -4,7 +4,8 @@ import type { Cell } from "./format";
 import type { Scale } from "./scale";
 import type { Theme } from "./theme";
 
-export const FONT = 'system-ui, -apple-system, "Segoe UI", Roboto, Helvetica, Arial, sans-serif';
+export const FONT =
+  '-apple-system, BlinkMacSystemFont, "Segoe UI", Roboto, Inter, Arial, sans-serif';
 
 export interface Box {
   x: number;
@@ -144,16 +145,18 @@ export class Surface {
     this.messages.push(text);
   }
 
-  /** Facts on one line along the bottom of a box, as many as fit. Returns the box above. */
+  /** Facts along the bottom of a box, on two lines if it is narrow. Returns the box above. */
   footer(box: Box, facts: (string | [text: string, colour: string])[]): Box {
-    let x = box.x;
+    const lines = box.w < 370 && box.h > 120 ? 2 : 1;
+    let [x, line] = [box.x, 1];
     for (const fact of facts) {
       const [text, colour] = typeof fact === "string" ? [fact, undefined] : fact;
       const style = { colour, bold: colour !== undefined, most: box.w };
-      if (x > box.x && x + this.width(text, style) > box.x + box.w) break;
-      x += this.text(text, x, box.y + box.h - 7, style) + 10;
+      if (x > box.x && x + this.width(text, style) > box.x + box.w) [x, line] = [box.x, line + 1];
+      if (line > lines) break;
+      x += this.text(text, x, box.y + box.h - 7 - 13 * (lines - line), style) + 9;
     }
-    return inset(box, 0, 0, 16, 0);
+    return inset(box, 0, 0, 3 + 13 * lines, 0);
   }
 
   fill(box: Box, colour: string, alpha = 1): void {

@@ -1,6 +1,7 @@
 /** Colours. Ramps are perceptually ordered, and every set is safe for colour-blind readers. */
 import {
   interpolateBlues,
+  interpolateOranges,
   interpolateRdBu,
   interpolateViridis,
   interpolateYlGnBu,
@@ -56,9 +57,10 @@ const LIGHT = {
   series: ["#2563d9", "#e08a00", "#00997a", "#c2569b", "#45a9dd", "#7a5cd6", "#8a7a00", "#556070"],
   ramps: {
     size,
-    depth: ramp(interpolateViridis, 0.05, 0.88),
+    depth: ramp(interpolateViridis, 0.14, 0.9),
     activity: ramp(interpolateBlues, 0.12, 0.95),
     density: outOf("#ffffff", ramp(interpolateYlGnBu, 0.18, 1)),
+    trouble: ramp(interpolateOranges, 0.02, 0.85),
     signed: ramp(interpolateRdBu, 1, 0),
   },
 };
@@ -79,9 +81,12 @@ const DARK: Theme = {
   series: ["#6ba4ff", "#f5b03e", "#35cba8", "#ec8cc5", "#8fd6f7", "#ad96fa", "#d4c84a", "#aab3c2"],
   ramps: {
     size,
-    depth: ramp(interpolateViridis, 0.25, 1),
+    depth: ramp(interpolateViridis, 0.22, 0.95),
     activity: outOf("#2a3442", ramp(interpolateBlues, 1, 0.25)),
     density: outOf("#171b22", ramp(interpolateYlGnBu, 0.92, 0.05)),
+    trouble: ramp(interpolateOranges, 0.95, 0.4).map((pixel, i) =>
+      blend(pack("#232833"), pixel, Math.min(i / 110, 1)),
+    ),
     signed: LIGHT.ramps.signed,
   },
 };

@@ -42,22 +42,42 @@ export function metric(rows: Row[], name: string): Metric {
   return out;
 }
 
-/** A centred exponential average over about `span` steps each way, so it does not lag. */
-export function smooth({ steps, values, means, weights }: Metric, span: number): Float64Array {
-  const n = steps.length;
-  const [sums, totals, decays] = [0, 1, 2].map(() => new Float64Array(n + 1));
-  for (let i = 0, sum = 0, total = 0; i < n; i++) {
-    decays[i] = i ? Math.exp((steps[i - 1] - steps[i]) / span) : 0;
-    sum = sum * decays[i] + (weights[i] > 0 ? means[i] * weights[i] : 0);
-    total = total * decays[i] + weights[i];
-    sums[i] = sum;
-    totals[i] = total;
+const REACH = 4;
+
+/**
+ * A centred average that fades out `reach` steps away, so it neither lags nor lets one huge value
+ * lift the whole curve. `geometric` suits a log axis. Non-finite points are kept as they are.
+ */
+export function smooth(
+  of: Metric,
+  reach: number,
+  geometric = false,
+): Pick<Metric, "steps" | "values"> {
+  const width = Math.max(Math.floor(reach / REACH), 1);
+  const stretches: { key: number; step: number; sum: number; weight: number; spoiled: boolean }[] =
+    [];
+  for (let i = 0; i < of.steps.length; i++) {
+    const key = Math.floor(of.steps[i] / width);
+    if (stretches[stretches.length - 1]?.key !== key) {
+      stretches.push({ key, step: of.steps[i], sum: 0, weight: 0, spoiled: false });
+    }
+    const stretch = stretches[stretches.length - 1];
+    if (of.steps[i] <= (key + 0.5) * width) stretch.step = of.steps[i];
+    if (of.values[i] === SPOILED) stretch.spoiled = true;
+    else if (!geometric || of.means[i] > 0) {
+      stretch.sum += of.weights[i] * (geometric ? Math.log(of.means[i]) : of.means[i]);
+      stretch.weight += of.weights[i];
+    }
   }
-  const out = new Float64Array(n);
-  for (let i = n - 1, sum = 0, total = 0; i >= 0; i--) {
-    out[i] = values[i] === SPOILED ? SPOILED : (sums[i] + sum) / (totals[i] + total);
-    sum = (sum + (weights[i] > 0 ? means[i] * weights[i] : 0)) * decays[i];
-    total = (total + weights[i]) * decays[i];
-  }
-  return out;
+  const values = Float64Array.from(stretches, (centre, i) => {
+    if (centre.spoiled) return SPOILED;
+    let [sum, weight] = [0, 0];
+    for (let j = Math.max(i - 2 * REACH, 0); j < stretches.length && j <= i + 2 * REACH; j++) {
+      const nearness = Math.max(1 - (Math.abs(stretches[j].key - centre.key) * width) / reach, 0);
+      sum += nearness * stretches[j].sum;
+      weight += nearness * stretches[j].weight;
+    }
+    return geometric ? Math.exp(sum / weight) : sum / weight;
+  });
+  return { steps: Float64Array.from(stretches, (stretch) => stretch.step), values };
 }

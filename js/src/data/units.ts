@@ -2,6 +2,7 @@
 import { type Numbers, SHARES } from "../wire/codec";
 import type { Row } from "./run";
 import type { Layer, Schema } from "./schema";
+import { COLUMNS, COUNT, NON_FINITE } from "./stats";
 
 export const RATES = [
   "samples",
@@ -17,6 +18,7 @@ export const RATES = [
 export class Units {
   constructor(
     private readonly row: Row,
+    private readonly tensor: number,
     private readonly index: number,
     readonly count: number,
     readonly height: number,
@@ -27,6 +29,12 @@ export class Units {
 
   rate(name: string): number {
     return this.row.array("unit_rates")[this.index * RATES.length + RATES.indexOf(name)];
+  }
+
+  /** Every value was NaN or infinite. The units count as silent, but did not die. */
+  get spoiled(): boolean {
+    const stats = this.row.array("stats");
+    return stats[this.tensor * COLUMNS + NON_FINITE] > 0 && !stats[this.tensor * COLUMNS + COUNT];
   }
 
   get channels(): Numbers {
@@ -45,7 +53,10 @@ export function unitsOf(row: Row, tensor: number): Units | undefined {
     const found = new Map<number, Units>();
     for (let i = 0, channelsAt = 0, spatialAt = 0; i < layout.length; i += 4) {
       const [count, height, width] = [layout[i + 1], layout[i + 2], layout[i + 3]];
-      found.set(layout[i], new Units(row, i / 4, count, height, width, channelsAt, spatialAt));
+      found.set(
+        layout[i],
+        new Units(row, layout[i], i / 4, count, height, width, channelsAt, spatialAt),
+      );
       channelsAt += count;
       spatialAt += height * width;
     }

@@ -4,26 +4,33 @@ import { bars, eachRun } from "../chart/bars";
 import { compact, percent, plural, when, whole } from "../chart/format";
 import { type Colouring, cellAt, timeMap } from "../chart/heatmap";
 import { colourBar } from "../chart/legend";
-import { DEAD, MISSING, paint } from "../chart/marks";
+import { DEAD, MISSING, NON_FINITE, paint } from "../chart/marks";
 import { bands, linear } from "../chart/scale";
 import { type Box, columns, type Reading, type Surface } from "../chart/surface";
 import { rung, shade, type Theme } from "../chart/theme";
 import type { Row, Run } from "../data/run";
+import { SPOILED } from "../data/stats";
 import { type Summary, silentSince, summarise, type Units, unitsOf } from "../data/units";
 import type { Panel } from "../shell/card";
 import { SHARES } from "../wire/codec";
 import { noFrames, selectedOutput, sourceMenu } from "./selection";
 
-/** The pixel for each byte of unit activity. */
-export function activityColours(theme: Theme): Colouring {
+const FULL = [0, 1];
+
+/** The pixel for each byte of unit activity, with the ramp spread from `low` to `high`. */
+export function activityColours(theme: Theme, [low, high] = FULL): Colouring {
   const pixels = Uint32Array.from(SHARES, (share) =>
-    share > 0 ? theme.ramps.activity[rung(share)] : share === 0 ? DEAD : MISSING,
+    share > 0
+      ? theme.ramps.activity[rung((share - low) / (high - low))]
+      : share === 0
+        ? DEAD
+        : MISSING,
   );
-  return (code) => pixels[code] ?? MISSING;
+  return (code) => (code < 256 ? pixels[code] : code === SPOILED ? NON_FINITE : MISSING);
 }
 
-export function activityBar(s: Surface, box: Box): Box {
-  const scale = { low: 0, high: 1, label: (end: number) => (end ? "100%" : ">0") };
+export function activityBar(s: Surface, box: Box, [low, high] = FULL): Box {
+  const scale = { low, high, label: (end: number) => (end ? percent(end) : ">0") };
   return colourBar(
     s,
     box,
@@ -35,10 +42,16 @@ export function activityBar(s: Surface, box: Box): Box {
 }
 
 /** The facts under a unit map. Silence always comes with the number of samples. */
-export function activityFacts(s: Surface, units: Units, of: Summary, noun: string) {
+export function activityFacts(
+  s: Surface,
+  units: Units,
+  of: Summary,
+  noun: string,
+): (string | [string, string])[] {
+  if (units.spoiled) return [["all NaN or infinite", s.theme.spoiled]];
   const silent = `${percent(of.silent / of.count)} silent on ${plural(units.rate("samples"), "sample")}`;
   return [
-    of.silent ? ([silent, s.theme.dead] as [string, string]) : silent,
+    of.silent ? [silent, s.theme.dead] : silent,
     `mean ${percent(of.mean)}`,
     `min ${percent(of.min)}`,
     `max ${percent(of.max)}`,
@@ -109,7 +122,9 @@ function drawRun(s: Surface, outer: Box, run: Run, rows: Row[], sorting: string)
     rows,
     count,
     order,
-    columns: history.map((units) => units?.channels),
+    columns: history.map((units) =>
+      units?.spoiled ? new Array(count).fill(SPOILED) : units?.channels,
+    ),
     colour: activityColours(s.theme),
     y: sort === "index" ? numbers : { ...numbers, ticks: () => [] },
     yTitle:
@@ -120,14 +135,15 @@ function drawRun(s: Surface, outer: Box, run: Run, rows: Row[], sorting: string)
       const share = SHARES[units?.channels[channel] ?? 255];
       const lines: Reading["lines"] = [["active", share >= 0 ? percent(share) : "not measured"]];
       if (units) lines.push(["samples", whole(units.rate("samples"))]);
-      if (share === 0) {
+      if (units?.spoiled) lines.push(["values", "all NaN or infinite"]);
+      else if (share === 0) {
         const since = rows[silentSince(history, column, count)[channel]].firstStep;
         lines.push(["silent since", `step ${whole(since)}`]);
       }
       return { title: `channel ${channel} · ${when(rows[column])}`, lines };
     },
   });
-  if (summary) drawSummary(s, right, summary);
+  if (summary && !now?.spoiled) drawSummary(s, right, summary);
   s.tabulate(["run", "step", "channel", "active share"], () =>
     rows.flatMap((row, i) =>
       Array.from(history[i]?.channels ?? [], (code, c) => [run.name, row.step, c, SHARES[code]]),

@@ -43,11 +43,11 @@ function drawRun(s: Surface, run: Run, box: Box, mode: string): void {
   const names = schema.groups("weight").map((group) => group.name);
   const all = frames.map((row) => bands(row, schema, mode));
   const right = Math.min(Math.max(...names.map((name) => s.width(name))) + 16, box.w * 0.3);
-  const frame = timeAxes(s, box, linear(0, 1, percent), { right, grid: false, left: 36 });
+  const frame = timeAxes(s, box, linear(0, 1, percent), { right, grid: false });
   const plot = frame.box;
   const colours = names.map((_, i) => {
     const pixel = theme.ramps.depth[rung(i / Math.max(names.length - 1, 1))];
-    return css(blend(pixel, pack(theme.page), i % 2 ? 0.26 : 0.08));
+    return css(blend(pixel, pack(theme.page), i % 2 && names.length > 7 ? 0.3 : 0.14));
   });
   const find = rowFinder(s, frame, run, frames);
   if (!all.every(filled)) {
@@ -83,7 +83,7 @@ function drawRun(s: Surface, run: Run, box: Box, mode: string): void {
     const [tops, selected] = [totals(all[last]), isSelected(app, run)];
     const wanted = names.map((_, i) => plot.y + (plot.h * (tops[i] + tops[i + 1])) / 2);
     const priority = names.map((name, i) => all[last].shares[i] + Number(selected(name)));
-    const x = plot.x + plot.w;
+    const x = Math.min(plot.x + plot.w, bounds[frames.length]);
     placeLabels(wanted, priority, plot.y + 4, plot.y + plot.h - 4, 13).forEach((y, i) => {
       if (Number.isNaN(y)) return;
       s.ctx.beginPath();

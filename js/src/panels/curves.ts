@@ -4,6 +4,7 @@ import type { App } from "../app";
 import type { Frame } from "../chart/axes";
 import { whole, words } from "../chart/format";
 import { lineChart, type Series } from "../chart/lines";
+import { extent } from "../chart/scale";
 import { type Box, columns, type Surface } from "../chart/surface";
 import { dashes, nth } from "../chart/theme";
 import { metric, metricNames, smooth } from "../data/metrics";
@@ -13,7 +14,13 @@ import type { Option } from "../shell/dom";
 import { isOver } from "./selection";
 
 /** The reach of each smoothing, as a share of the steps in view. */
-const SPANS: Record<string, number> = { none: 0, light: 0.003, medium: 0.01, strong: 0.03 };
+const SPANS: Record<string, number> = { none: 0, light: 0.008, medium: 0.025, strong: 0.08 };
+const LABELS: Record<string, string> = {
+  none: "raw",
+  light: "smooth a little",
+  medium: "smooth",
+  strong: "smooth a lot",
+};
 const EXACT = /^(learning_rate|loss_scale)/;
 
 /** "val_accuracy" and "running_accuracy" are drawn with "accuracy". */
@@ -30,7 +37,13 @@ function families(app: App): [losses: string[], others: string[]] {
   return [losses, others.sort((a, b) => Number(EXACT.test(a)) - Number(EXACT.test(b)))];
 }
 
-function seriesOf(s: Surface, run: Run, names: string[], smoothing: number): Series[] {
+function seriesOf(
+  s: Surface,
+  run: Run,
+  names: string[],
+  smoothing: number,
+  log: boolean,
+): Series[] {
   const { app, theme } = s;
   const [from, to] = app.window.map(app.clock(run).step);
   const span = (to - from) * smoothing;
@@ -45,9 +58,9 @@ function seriesOf(s: Surface, run: Run, names: string[], smoothing: number): Ser
   for (const [i, name] of names.entries()) {
     const dash = app.comparing ? dashes(i) : [];
     const [own, ended] = [metric(batches, name), metric(epochs, name)];
-    if (own.steps.length && span > 0.7 && !EXACT.test(name)) {
+    if (own.steps.length && span > 1.5 && !EXACT.test(name)) {
       add(`${name} of the batch`, own, { alpha: 0.25, width: 1, unlisted: true });
-      add(`${name}, smoothed`, { ...own, values: smooth(own, span) }, { width: 1.75, dash });
+      add(`${name}, smoothed`, smooth(own, span, log), { width: 1.75, dash });
     } else if (own.steps.length) {
       add(name, own, { dash });
     } else {
@@ -60,10 +73,22 @@ function seriesOf(s: Surface, run: Run, names: string[], smoothing: number): Ser
     hue++;
     const held = metric(epochs, `val_${name}`);
     if (!held.steps.length) continue;
-    add(`val_${name}`, held, { dots: held.steps.length < 40, dash: [4, 3] });
+    add(`val_${name}`, held, {
+      dots: held.steps.length < 40,
+      dash: app.comparing ? [2, 3] : [4, 3],
+    });
     hue++;
   }
   return out;
+}
+
+/** Whether a linear axis would flatten most of a loss: it is positive, with a peak far above the rest. */
+function spansDecades(run: Run, name: string): boolean {
+  const { values } = metric(run.rows("batches"), name);
+  const { low, high } = extent([values]);
+  let under = 0;
+  for (const value of values) if (value < high / 12) under++;
+  return low > 0 && under > values.length / 4;
 }
 
 /** Events are diamonds along the top, and findings triangles. */
@@ -112,11 +137,13 @@ export const curves: Panel = {
   mount(card, app) {
     const found = computed(() => JSON.stringify(families(app)));
     const names = computed((): string[][] => JSON.parse(found.value));
-    const log = card.toggle("log", false);
+    const log = card.toggle("log", () =>
+      app.runs.some((run) => spansDecades(run, names.value[0][0])),
+    );
     const smoothing = card.select(
       "Smoothing",
       card.setting("smoothing", "medium"),
-      Object.keys(SPANS).map((name) => [name, `${name === "none" ? "no" : name} smoothing`]),
+      Object.keys(SPANS).map((name) => [name, LABELS[name]]),
     );
     const other = card.select("Second metric", card.setting("metric", ""), () => {
       const options = names.value[1].map((name): Option => [name, name]);
@@ -129,8 +156,23 @@ export const curves: Panel = {
         return s.message(over ? "No metrics were recorded." : "Waiting for the first step…");
       }
       const chart = (box: Box, shown: string[], logarithmic: boolean) => {
-        const series = app.runs.flatMap((run) => seriesOf(s, run, shown, SPANS[smoothing()]));
-        return lineChart(s, box, { series, log: logarithmic });
+        const series = app.runs.flatMap((run) =>
+          seriesOf(s, run, shown, SPANS[smoothing()], logarithmic),
+        );
+        // Among several runs, the colour tells the run and the dashes tell the metric.
+        const styles = new Map(
+          series
+            .filter((each) => !each.unlisted)
+            .map(({ label, run, dash }) => [label.slice(run.name.length + 2), dash]),
+        );
+        const keys = app.comparing
+          ? [...styles].map(([label, dash]) => ({ label, dash }))
+          : undefined;
+        if (box.x === s.box.x)
+          keys?.push(
+            ...app.runs.map((run) => ({ label: run.name, colour: nth(s.theme, run.index) })),
+          );
+        return lineChart(s, box, { series, keys, log: logarithmic });
       };
       const second = others.includes(other());
       const boxes = columns(s.box, second ? [3, 2] : [1], 18);

@@ -55,18 +55,26 @@ export const depth: Panel = {
             column(row, run.schema, groups[run.index][k], "rms", `depth ${kind}`);
           const ghost = app.comparing || now === run.frames[0] ? undefined : at(run.frames[0]);
           const label = app.comparing ? `${run.name}: ${words(kind)}` : words(kind);
-          const style = { colour: nth(s.theme, k), dash: app.comparing ? dashes(run.index) : [] };
+          const style = {
+            colour: nth(s.theme, app.comparing ? run.index : k),
+            dash: dashes(app.comparing ? k : 0),
+          };
           return [{ run, kind, label, step: now.step, values: at(now), ghost, ...style }];
         });
       });
       const all = profiles.flatMap(({ values, ghost }) => (ghost ? [values, ghost] : [values]));
       const keys = SHOWN.flatMap((kind, k): Key[] =>
         profiles.some((p) => p.kind === kind)
-          ? [{ label: words(kind), colour: nth(s.theme, k) }]
+          ? [
+              {
+                label: words(kind),
+                ...(app.comparing ? { dash: dashes(k) } : { colour: nth(s.theme, k) }),
+              },
+            ]
           : [],
       );
       if (app.comparing)
-        keys.push(...app.runs.map((run) => ({ label: run.name, dash: dashes(run.index) })));
+        keys.push(...app.runs.map((run) => ({ label: run.name, colour: nth(s.theme, run.index) })));
       else if (profiles[0]?.ghost)
         keys.push({ label: when(app.run.frames[0]), dash: [3, 3], alpha: 0.6 });
       if (all.some((values) => values.includes(Infinity)))

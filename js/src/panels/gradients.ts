@@ -30,7 +30,7 @@ export function bandKeys(s: Surface, label: string): Key[] {
   }
   return [
     { label, colour },
-    { label: "± std", colour, shape: "box", alpha: 0.34 },
+    { label: label.includes("|") ? "+ std" : "± std", colour, shape: "box", alpha: 0.34 },
     { label: "min to max", colour, shape: "box", alpha: 0.14 },
   ];
 }
@@ -116,7 +116,7 @@ export const multiples: Panel = {
           ),
         ),
       );
-      grid(s, inset(s.box, 18, 0, 0, 0), groups.length, { w: 135, h: 96 }, (index, box) => {
+      grid(s, inset(s.box, 18, 0, 0, 0), groups.length, { w: 118, h: 88 }, (index, box) => {
         const { name } = groups[index];
         const series = seriesOf(name).map((each) => ({ ...each, width: 1.25 }));
         lineChart(s, cellTitle(s, box, app.run, name), { series, y, keys: [], xTitle: "" });

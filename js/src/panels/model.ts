@@ -15,7 +15,7 @@ const HEADINGS = [
 ];
 
 function setting(value: unknown): string {
-  if (Array.isArray(value)) return `(${value.map(setting).join(", ")})`;
+  if (Array.isArray(value)) return `(${value.map(setting).join(",")})`;
   return typeof value === "string" ? value : JSON.stringify(value);
 }
 

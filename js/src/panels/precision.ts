@@ -1,13 +1,13 @@
 /** Magnitudes against the ranges of narrow number formats, and the loss scale. */
 import { bisectRight } from "d3-array";
 import type { App } from "../app";
-import { axes, type Frame } from "../chart/axes";
+import { axes, Frame } from "../chart/axes";
 import { bars, eachRun } from "../chart/bars";
 import { number, percent, when, words } from "../chart/format";
 import { cellAt, heatmap } from "../chart/heatmap";
 import { legend } from "../chart/legend";
 import { lineChart } from "../chart/lines";
-import { EMPTY, MISSING, NON_FINITE, ZERO } from "../chart/marks";
+import { EMPTY, MISSING, NON_FINITE, paint, ZERO } from "../chart/marks";
 import { bands, linear, log } from "../chart/scale";
 import { type Box, inset, type Reading, type Surface } from "../chart/surface";
 import { dashes, nth, rung } from "../chart/theme";
@@ -59,6 +59,9 @@ function span(frame: Frame, from: number, to: number): Box {
   return { ...frame.box, x: left, w: right - left };
 }
 
+const whyNone = (h: Histogram, kind: string): string =>
+  h.stats[stats.COUNT] > 0 ? "all zero" : stats.whyEmpty(h.stats, kind);
+
 function reading(
   title: string,
   h: Histogram,
@@ -67,13 +70,7 @@ function reading(
   kind: string,
 ): Reading {
   const { under, subnormal, over } = losses(h, format, shift);
-  if (!h.total) {
-    return {
-      title,
-      lines: [],
-      note: h.stats[stats.COUNT] > 0 ? "all zero" : stats.whyEmpty(h.stats, kind),
-    };
-  }
+  if (!h.total) return { title, lines: [], note: whyNone(h, kind) };
   return {
     title,
     lines: [
@@ -99,10 +96,47 @@ function lossHeadings(s: Surface, x: number, y: number): void {
   s.text("over", x, y, { align: "right", size: 10 });
 }
 
+type Counts = (h: Histogram) => Float64Array;
+
+/** With room enough, each tensor is a histogram of its own. */
+function drawRows(s: Surface, frame: Frame, all: Histogram[], of: Counts, kind: string): void {
+  all.forEach((h, i) => {
+    const [top, bottom] = [Math.round(frame.py(i)) + 3, Math.round(frame.py(i + 1))];
+    const box = { ...frame.box, y: top, h: bottom - top };
+    const counts = of(h);
+    s.rule(box.x, bottom, box.x + box.w, bottom, s.theme.grid);
+    bars(s, new Frame(box, frame.x, linear(0, Math.max(...counts) || 1)), counts, s.theme.accent);
+    const middle = box.y + box.h / 2;
+    if (h.stats[stats.NON_FINITE] > 0)
+      paint(s, { ...box, x: box.x + box.w - 10, w: 10 }, Uint32Array.of(NON_FINITE), 1);
+    if (!h.total) s.text(whyNone(h, kind), box.x + box.w / 2, middle, { align: "center" });
+  });
+}
+
+function drawMap(s: Surface, frame: Frame, all: Histogram[], of: Counts): void {
+  const ramp = s.theme.ramps.density;
+  const rows = all.map((h) => {
+    const counts = of(h);
+    const peak = Math.max(...counts);
+    const spoiled = h.stats[stats.NON_FINITE] > 0;
+    if (!h.total)
+      return counts.fill(spoiled ? Infinity : h.stats[stats.COUNT] > 0 ? -1 : Number.NaN);
+    return counts.map((n, i) =>
+      spoiled && i >= counts.length - 2 ? Infinity : Math.sqrt(n / peak),
+    );
+  });
+  heatmap(s, frame.box, {
+    count: rows.length,
+    columns: Array.from(rows[0], (_, octave) => rows.map((values) => values[octave])),
+    colour: (v) =>
+      v > 1 ? NON_FINITE : v > 0 ? ramp[rung(v)] : v === 0 ? EMPTY : v < 0 ? ZERO : MISSING,
+  });
+}
+
 export const precision: Panel = {
   name: "precision",
   title: "Magnitudes",
-  help: "One row for each tensor, stronger where more of its magnitudes lie: whatever falls in the tinted margins would round to zero or overflow in the chosen format.",
+  help: "One row for each tensor, showing where its magnitudes lie: whatever falls in the tinted margins would round to zero or overflow in the chosen format.",
   mount(card, app) {
     const kind = kindMenu(card, app);
     const formats = Object.entries(FORMATS).map(([name, { label }]): [string, string] => [
@@ -123,7 +157,7 @@ export const precision: Panel = {
     });
     card.draw((s) => {
       if (noFrames(s)) return;
-      const [format, ramp] = [FORMATS[chosen()], s.theme.ramps.density];
+      const format = FORMATS[chosen()];
       const found = app.runs.map((run) => {
         const [row, singles] = [app.rowAt(run.frames, run), run.schema.singles(kind())];
         const all = row ? singles.map(({ tensors }) => histogram(row, tensors)) : [];
@@ -139,7 +173,7 @@ export const precision: Panel = {
         ...(every.some((h) => h.stats[stats.NON_FINITE] > 0)
           ? [{ label: "NaN/∞", special: NON_FINITE }]
           : []),
-        ...(every.some((h) => !h.total && h.stats[stats.COUNT] > 0)
+        ...(every.length > 20 && every.some((h) => !h.total && h.stats[stats.COUNT] > 0)
           ? [{ label: "all zero", special: ZERO }]
           : []),
       ]);
@@ -152,28 +186,14 @@ export const precision: Panel = {
           grid: false,
           xTitle: "|x|",
         });
-        const rows = all.map((h) => {
-          const counts = byOctave(h, shift, range);
-          const peak = Math.max(...counts);
-          const spoiled = h.stats[stats.NON_FINITE] > 0;
-          if (!h.total)
-            return counts.fill(spoiled ? Infinity : h.stats[stats.COUNT] > 0 ? -1 : Number.NaN);
-          return counts.map((n, i) =>
-            spoiled && i >= counts.length - 2 ? Infinity : Math.sqrt(n / peak),
-          );
-        });
-        heatmap(s, frame.box, {
-          count: rows.length,
-          columns: Array.from(rows[0], (_, octave) => rows.map((values) => values[octave])),
-          colour: (v) =>
-            v > 1 ? NON_FINITE : v > 0 ? ramp[rung(v)] : v === 0 ? EMPTY : v < 0 ? ZERO : MISSING,
-        });
+        const pitch = frame.box.h / all.length;
+        (pitch >= 14 ? drawRows : drawMap)(s, frame, all, (h) => byOctave(h, shift, range), kind());
         s.fill(span(frame, -200, format.vanishes), s.theme.dead, 0.16);
         s.fill(span(frame, format.overflows, 200), s.theme.dead, 0.16);
         s.fill(span(frame, format.vanishes, format.normal), s.theme.muted, 0.1);
         markRows(s, frame, run, singles);
 
-        const [edge, pitch] = [box.x + box.w, frame.box.h / all.length];
+        const edge = box.x + box.w;
         const lost = all.map((h) => losses(h, format, shift));
         lossHeadings(s, edge, box.y + 5);
         lost.forEach((each, i) => {
@@ -241,7 +261,7 @@ export const formats: Panel = {
         const y = { ...linear(0, Math.max(...counts) || 1), ticks: () => [] };
         const frame = axes(s, top, log(2 ** range[0], 2 ** range[1]), y, { left: 0, right: 84 });
         bars(s, frame, counts, s.theme.accent);
-        if (!h.total) s.message(reading("", h, all[0], shift, kind()).note ?? "", frame.box);
+        if (!h.total) s.message(whyNone(h, kind()), frame.box);
         lossHeadings(s, box.x + box.w, top.y + top.h - 6);
         all.forEach((format, i) => {
           const line = { ...box, y: top.y + top.h + 2 + 19 * i, h: 16 };

@@ -109,8 +109,9 @@ export function bandsOf(run: Run, tensors: number[], magnitudes: boolean, slot?:
       alpha: 0.12,
     },
     {
-      label: "± std",
-      lows: stats.map((each) => Math.max(each[at] - each[at + 1], magnitudes ? 0 : -Infinity)),
+      // The std of magnitudes is often above their mean, so a lower half would end below zero.
+      label: magnitudes ? "+ std" : "± std",
+      lows: stats.map((each) => each[at] - (magnitudes ? 0 : each[at + 1])),
       highs: stats.map((each) => each[at] + each[at + 1]),
       alpha: 0.22,
     },

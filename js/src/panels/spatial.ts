@@ -2,7 +2,7 @@
 import { eachRun } from "../chart/bars";
 import { percent, when, whole } from "../chart/format";
 import { type Colouring, cellAt, heatmap } from "../chart/heatmap";
-import { DEAD, MISSING } from "../chart/marks";
+import { DEAD, MISSING, NON_FINITE } from "../chart/marks";
 import { type Box, columns, inset, type Surface, stacked } from "../chart/surface";
 import { blend, pack } from "../chart/theme";
 import type { Row, Run } from "../data/run";
@@ -27,21 +27,26 @@ export function drawPositions(s: Surface, box: Box, units: Units, colour: Colour
   const across = Array.from({ length: width }, (_, x) =>
     Uint8Array.from({ length: height }, (_, y) => spatial[y * width + x]),
   );
-  heatmap(s, box, { columns: across, count: height, colour });
+  heatmap(s, box, {
+    columns: across,
+    count: height,
+    colour: units.spoiled ? () => NON_FINITE : colour,
+  });
 }
 
-function drawRun(s: Surface, outer: Box, run: Run, row: Row, units: Units): void {
+function drawRun(s: Surface, outer: Box, run: Run, row: Row, units: Units, range: number[]): void {
   const { spatial, height, width } = units;
   const box = s.footer(outer, activityFacts(s, units, summarise(spatial), "position"));
   const alive = blend(pack(s.theme.page), pack(s.theme.rule), 0.4);
   const mask: Colouring = (code) => (code === 0 ? DEAD : code === 255 ? MISSING : alive);
   const area = (slot: Box) => fitted(inset(slot, 14, 0, 0, 0), units);
-  const [beside, above] = [columns(box, [1, 1], 8), stacked(box, [1, 1], 2)];
+  const shares = box.w < 240 ? [2, 1] : [1, 1];
+  const [beside, above] = [columns(box, shares, 8), stacked(box, shares, 2)];
   const slots = area(above[0]).w > area(beside[0]).w ? above : beside;
   const size = height === 1 && width > 1 ? `0 to ${whole(width - 1)}` : `${height} × ${width}`;
   const parts: [string, Colouring][] = [
-    [`activity, ${size}`, activityColours(s.theme)],
-    ["alive or silent", mask],
+    [size, activityColours(s.theme, range)],
+    ["mask", mask],
   ];
   parts.forEach(([caption, colour], i) => {
     const map = area(slots[i]);
@@ -90,11 +95,18 @@ export const spatial: Panel = {
         if (!units) return `No activity was measured for ${app.selected} here.`;
         return units.width ? { row, units } : `${app.layerIn(run)} has no spatial axes.`;
       });
-      const any = found.some((each) => typeof each !== "string");
-      eachRun(s, any ? activityBar(s, s.box) : s.box, (run, box) => {
+      const all = found.flatMap((own) =>
+        typeof own === "string" ? [] : summarise(own.units.spatial),
+      );
+      const any = all.length > 0;
+      // Positions average over many channels and differ little, so the ramp spans only what occurs.
+      const low = Math.floor(Math.min(...all.map((each) => each.min)) * 20) / 20;
+      const high = Math.ceil(Math.max(...all.map((each) => each.max)) * 20) / 20;
+      const range = high > low ? [low, high] : [0, 1];
+      eachRun(s, any ? activityBar(s, s.box, range) : s.box, (run, box) => {
         const own = found[run.index];
         if (typeof own === "string") s.message(own, box);
-        else drawRun(s, box, run, own.row, own.units);
+        else drawRun(s, box, run, own.row, own.units, range);
       });
     });
   },

@@ -6,11 +6,13 @@ import { percent, when, whole } from "../chart/format";
 import { colouring, specialKeys, timeMap } from "../chart/heatmap";
 import { colourBar, type Key } from "../chart/legend";
 import { lineChart, type Series } from "../chart/lines";
+import { NON_FINITE, paint } from "../chart/marks";
 import { bands, linear } from "../chart/scale";
 import { type Box, columns, inset, type Surface } from "../chart/surface";
 import { dashes, nth } from "../chart/theme";
 import type { Row, Run } from "../data/run";
 import type { Group, Schema } from "../data/schema";
+import { SPOILED } from "../data/stats";
 import { middles } from "../data/time";
 import { layersFor, spread, summarise, type Units, unitsOf } from "../data/units";
 import type { Card, Panel } from "../shell/card";
@@ -59,6 +61,9 @@ function noActivity(s: Surface, rowsOf: (run: Run) => Row[]): boolean {
   return true;
 }
 
+const rateOf = (units: Units | undefined, rate: string): number =>
+  units?.spoiled ? SPOILED : (units?.rate(rate) ?? Number.NaN);
+
 const noSuchLayer = (rate: string): string =>
   `No layer of this model has ${LABELS[rate]} to count. Choose another rate.`;
 
@@ -102,9 +107,7 @@ export const rates: Panel = {
         series.unshift(...modelWide(app.run, "activation_rate", s.theme.accent));
       }
       if (!app.comparing && typeof output === "number") {
-        const values = rowsOf(app.run).map(
-          (row) => unitsOf(row, output)?.rate(rate()) ?? Number.NaN,
-        );
+        const values = rowsOf(app.run).map((row) => rateOf(unitsOf(row, output), rate()));
         const style = { colour: s.theme.ink, dash: [3, 2], width: 1.25, bands: [] };
         if (!values.every(Number.isNaN))
           series.push({ ...series[0], ...style, label: app.selected, values });
@@ -125,8 +128,7 @@ export const layerRates: Panel = {
       if (noActivity(s, rowsOf)) return;
       const maps = app.runs.map((run) => {
         const groups = counted(run.schema, rate());
-        const of = (row: Row) =>
-          groups.map((g) => unitsOf(row, g.tensors[0])?.rate(rate()) ?? Number.NaN);
+        const of = (row: Row) => groups.map((g) => rateOf(unitsOf(row, g.tensors[0]), rate()));
         return {
           groups,
           columns: rowsOf(run).map((row) => row.memo(`${rate()}s`, run.schema, () => of(row))),
@@ -134,7 +136,8 @@ export const layerRates: Panel = {
       });
       const all = maps.flatMap((map) => map.columns);
       if (all.every((values) => values.every(Number.isNaN))) return s.message(noSuchLayer(rate()));
-      const [scale, ramp] = [linear(0, 1, percent), s.theme.ramps.density];
+      const scale = linear(0, 1, percent);
+      const ramp = s.theme.ramps[rate() === "activation_rate" ? "activity" : "trouble"];
       const keys: Key[] = specialKeys(all, scale, "does not apply");
       eachRun(s, colourBar(s, s.box, ramp, scale, keys), (run, box) => {
         const { groups, columns } = maps[run.index];
@@ -177,7 +180,8 @@ function drawCell(s: Surface, box: Box, units: Units): void {
     ? columns(inset(box, 2, 0), [box.w - side - 6, side], 6)
     : [inset(box, 2, 0)];
   const counts = linear(0, Math.max(summary.silent, ...summary.bins));
-  activityBars(s, new Frame(left, linear(0, 1), counts), summary);
+  if (units.spoiled) paint(s, left, Uint32Array.of(NON_FINITE), 1);
+  else activityBars(s, new Frame(left, linear(0, 1), counts), summary);
   s.rule(left.x, left.y + left.h, left.x + left.w, left.y + left.h, s.theme.rule);
   if (mapped) drawPositions(s, fitted(right, units), units, activityColours(s.theme));
 }
@@ -214,7 +218,7 @@ export const unitGrid: Panel = {
       if (!cells.length) return s.message("No activity was measured at this step.");
       grid(s, inset(s.box, 18, 0, 0, 0), cells.length, { w: 160, h: 76 }, (index, box) => {
         const { name, run, row, units } = cells[index];
-        const silent = `${percent(units.rate("dead_rate"))} silent`;
+        const silent = units.spoiled ? "NaN/∞" : `${percent(units.rate("dead_rate"))} silent`;
         const inner = cellTitle(
           s,
           box,

@@ -13,6 +13,7 @@ import { drawOverview } from "./overview";
 import { isSelected, noFrames, notRecorded, partMenu } from "./selection";
 
 const BIAS = [3, 2];
+const BOLD = 1.6;
 
 function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: string): Series[] {
   const { schema, frames } = run;
@@ -42,8 +43,8 @@ function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: s
           : values[index],
       ),
       colour: bold ? s.theme.ink : shade(s.theme.ramps.depth, depth),
-      width: bold ? 2 : crowded ? 1 : 1.25,
-      alpha: bold ? 1 : crowded ? (isKernel(tensor) ? 0.65 : 0.35) : 0.9,
+      width: bold ? BOLD : 1,
+      alpha: (bold ? 1 : crowded ? 0.6 : 0.9) * (isKernel(tensor) ? 1 : 0.6),
       dash: isKernel(tensor) ? [] : BIAS,
     };
   });
@@ -65,11 +66,11 @@ function eachWeight(about: Omit<Panel, "mount">, kind: string, statistic: string
           if (!series.length) return s.message(notRecorded(kind), box);
           const { depth } = s.theme.ramps;
           const keys: Key[] = [
-            { label: "first", colour: shade(depth, 0), shape: "dot" },
+            { label: "first layer", colour: shade(depth, 0), shape: "dot" },
             { label: "last", colour: shade(depth, 1), shape: "dot" },
           ];
           if (part() === "all") keys.push({ label: "bias", dash: BIAS });
-          if (series.at(-1)?.width === 2) keys.push({ label: "selected", colour: s.theme.ink });
+          if (series.at(-1)?.width === BOLD) keys.push({ label: "selected", colour: s.theme.ink });
           lineChart(s, box, { series, y, keys });
         });
       });

@@ -1,10 +1,10 @@
 /** The frame around a panel: its title, controls, help and downloads. */
-import type { Signal } from "@preact/signals-core";
+import { computed, type ReadonlySignal, type Signal } from "@preact/signals-core";
 import type { App } from "../app";
 import { type Cell, csv } from "../chart/format";
 import { FONT, type Surface } from "../chart/surface";
 import type { Scope } from "../reactive";
-import { download, h, icon, type Option, popover, select, toggle, write } from "./dom";
+import { download, h, icon, type Option, popover, select, write } from "./dom";
 import { Plot } from "./plot";
 import type { View } from "./view";
 
@@ -19,6 +19,7 @@ export interface Panel {
 
 export class Card {
   readonly element: HTMLElement;
+  readonly head: HTMLElement;
   /** The rows of the CSV download, for a panel that does not `draw`. */
   table: (() => Iterable<Cell[]>) | undefined;
   private readonly about = h("span.tw-subject");
@@ -40,9 +41,9 @@ export class Card {
     popover(save, formats);
     const name = h("div.tw-name", {}, h("span.tw-title", {}, panel.title), this.about);
     const tools = h("div.tw-tools", {}, help, sheet, save, formats);
-    const head = h("div.tw-head", {}, name, this.controls, tools);
+    this.head = h("div.tw-head", {}, name, this.controls, tools);
     const attributes = { "data-panel": panel.name, role: "group", "aria-label": panel.title };
-    this.element = h("div.tw-card", attributes, head);
+    this.element = h("div.tw-card", attributes, this.head);
     panel.mount(this, view.app);
   }
 
@@ -76,10 +77,19 @@ export class Card {
     return current;
   }
 
-  toggle(label: string, initial: boolean): Signal<boolean> {
-    const setting = this.setting(label, initial);
-    this.control(toggle(this.scope, label, setting));
-    return setting;
+  /** A switch. Until the user touches it, it is as `initial` says. */
+  toggle(label: string, initial: boolean | (() => boolean)): ReadonlySignal<boolean> {
+    const setting = this.setting<boolean | null>(label, null);
+    const on = computed(
+      () => setting.value ?? (typeof initial === "boolean" ? initial : initial()),
+    );
+    const onclick = () => {
+      setting.value = !on.value;
+    };
+    const button = h("button.tw-toggle", { onclick }, label);
+    this.scope.follow(() => button.setAttribute("aria-pressed", String(on.value)));
+    this.control(button);
+    return on;
   }
 
   control(element: HTMLElement): void {

@@ -90,12 +90,9 @@ export function dashboard(view: View, scope: Scope): number {
     }
   });
 
-  const timeline = h(
-    "div.tw-timeline",
-    {},
-    new Card(view, scope, curves).element,
-    transport(app, scope),
-  );
+  const { element: timeline, head } = new Card(view, scope, curves);
+  timeline.classList.add("tw-timeline");
+  head.prepend(transport(app, scope));
   scope.follow(() => {
     const { runs } = app;
     const empty = runs.every(

@@ -1,5 +1,4 @@
 /** Elements, built so that users' text can only ever be text. */
-import type { Signal } from "@preact/signals-core";
 import type { Scope } from "../reactive";
 
 type Child = Node | string | null | undefined | false;
@@ -77,15 +76,6 @@ export function select(
     element.hidden = all.length < 2;
   });
   return element;
-}
-
-export function toggle(scope: Scope, label: string, on: Signal<boolean>): HTMLElement {
-  const flip = () => {
-    on.value = !on.value;
-  };
-  const button = h("button.tw-toggle", { onclick: flip }, label);
-  scope.follow(() => button.setAttribute("aria-pressed", String(on.value)));
-  return button;
 }
 
 /** A button that opens a sheet, which Escape or a click elsewhere closes. */

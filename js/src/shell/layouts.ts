@@ -156,9 +156,11 @@ export function board(
       const layout = key === "monitors" ? recordLayout(app, app.model.get("_records")) : fixed;
       const cards = layout.map(([panel, across, down = 1], i) => {
         const { element } = new Card(view, inner, panel);
-        const paired = [i % 2 ? layout[i - 1] : layout[i + 1], [panel]].every((p) =>
-          OVERLAID.includes(p?.[0]),
-        );
+        const paired =
+          i < 2 &&
+          layout.length > 1 &&
+          layout[0][1] + layout[1][1] === 12 &&
+          layout.slice(0, 2).every(([each]) => OVERLAID.includes(each));
         element.style.gridArea =
           comparing && !paired ? "auto / span 12" : `span ${down} / span ${across}`;
         return element;

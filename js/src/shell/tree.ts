@@ -7,11 +7,12 @@ import { Surface } from "../chart/surface";
 import { byUrgency } from "../data/documents";
 import type { Run } from "../data/run";
 import type { Schema } from "../data/schema";
-import { drawn } from "../data/stats";
+import { drawn, SPOILED } from "../data/stats";
 import { middles } from "../data/time";
 import { type Branch, keysOf, tree } from "../data/tree";
 import type { Scope } from "../reactive";
 import { h, icon } from "./dom";
+import { inspector } from "./inspector";
 import type { View } from "./view";
 
 const ROW = 22;
@@ -52,7 +53,11 @@ function sparkline(s: Surface, run: Run, { branch, keys }: Item, y: number): voi
   const frame = new Frame(box, timeScale(s.app, s.app.whole), log(least / room, high * room));
   const colour = kind === "gradient" ? s.theme.accent : s.theme.muted;
   const xs = middles(rows).map((step) => frame.px(at(step)));
-  line(s, frame, xs, values, { colour, width: 1 });
+  const plain = values.map((value) => (value === SPOILED ? Number.NaN : value || frame.y.low));
+  line(s, frame, xs, plain, { colour, width: 1 });
+  for (const [i, x] of xs.entries()) {
+    if (values[i] === SPOILED) s.fill({ x: x - 1, y: box.y, w: 2, h: 2 }, s.theme.spoiled);
+  }
 }
 
 export function layerTree(view: View, scope: Scope): HTMLElement {
@@ -182,5 +187,5 @@ export function layerTree(view: View, scope: Scope): HTMLElement {
     if (app.run.frames.length < 2) return;
     for (const [i, item] of shown.entries()) sparkline(s, app.run, item, i * ROW);
   });
-  return h("div.tw-side", { "data-panel": "layers" }, search, scroller);
+  return h("div.tw-side", { "data-panel": "layers" }, search, scroller, inspector(app, scope));
 }
