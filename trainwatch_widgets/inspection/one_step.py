@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from .. import diagnose
 from ..capture.framer import Framer
 from ..capture.harvest import read
 from ..monitors import arguments
@@ -83,6 +84,7 @@ def inspect(
         store.notice(_NO_LOSS)
     else:
         store.add_metrics("batches", 0, {"loss": float(value)})
+    store.put("findings", [asdict(finding) for finding in diagnose.check(run)])
     return run
 
 

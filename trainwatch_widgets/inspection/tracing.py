@@ -8,7 +8,8 @@ from typing import Any, Self
 import keras
 import tensorflow as tf
 
-from ..capture import layers, private
+from ..capture import private
+from ..capture.layers import Node, walk
 from ..capture.taps import Call, Pass, Recording, variable_key
 from ..monitors.forward import check_model
 from ..run.names import unknown
@@ -86,7 +87,7 @@ class trace:
         """Every call so far, in the order they ended."""
         if self._recording is None:
             return list(self._calls)
-        nodes = {id(node.layer): node for node in layers.walk([self._root])}
+        nodes = {id(node.layer): node for node in walk([self._root])}
         if private.sublayers(self._root) and not nodes[id(self._root)].weights:
             del nodes[id(self._root)]
         ours = [c for c in self._heard if isinstance(c.source, str) or id(c.source) in nodes]
@@ -111,7 +112,7 @@ class trace:
     def __repr__(self) -> str:
         return f"<trace of {self._root.name!r}: {len(self)} calls of {len(self.layers)} layers>"
 
-    def _resolve(self, call: Call, node: layers.Node | None) -> TracedCall:
+    def _resolve(self, call: Call, node: Node | None) -> TracedCall:
         passes = self._passes_through(call)
         outputs = [_latest(passes, "outputs", id(output)) for output in call.outputs]
         values = self._heard.weights.get(id(call), {})

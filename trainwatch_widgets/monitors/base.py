@@ -46,6 +46,7 @@ class Monitor:
     every = 1
     _name: str | None = None
     _setting: Setting
+    _is_apt = True  # false where it can run, but "all" should not choose it
     _step: int | None = None  # of the latest measurement
 
     def __init__(self, *, name: str | None = None, every: int = 1) -> None:
@@ -74,6 +75,10 @@ class Monitor:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the options, and is tied to no run."""
+        return {key: value for key, value in vars(self).items() if key != "_setting"}
 
     def _check_data(self, probe: "Probe | None") -> None:
         """The checks that need no model."""

@@ -126,9 +126,9 @@ def _arrays(value: Any, is_input: bool) -> Any:
     if isinstance(value, (list, tuple)) and value and _is_structure(value):
         return (list if isinstance(value, list) else tuple)(_arrays(v, is_input) for v in value)
     array = np.asarray(value.toarray() if hasattr(value, "toarray") else value)
-    if array.dtype == object and array.ndim and array.size:
-        if not isinstance(array.flat[0], (str, bytes)):
-            array = array.astype(np.float32)  # a DataFrame whose columns differ in type
+    holds_objects = array.dtype == object and array.ndim and array.size
+    if holds_objects and not isinstance(array.flat[0], (str, bytes)):
+        array = array.astype(np.float32)  # a DataFrame whose columns differ in type
     if is_input and array.ndim == 1 and hasattr(value, "iloc"):
         return array[:, None]  # as Keras reads a Series
     return array

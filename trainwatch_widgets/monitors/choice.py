@@ -41,6 +41,6 @@ def fitting(setting: Setting, present: Collection[Monitor]) -> Iterator[Monitor]
         with suppress(ValueError, ImportError):
             candidate = kind()
             candidate._prepare(setting)
-            monitor = candidate
+            monitor = candidate if candidate._is_apt else None
         if monitor and all(other.name != monitor.name for other in present):
             yield monitor

@@ -48,6 +48,7 @@ class Confusion(ProbeMonitor):
     def _adapt(self, probe: "Probe", first: "Seen") -> None:
         shape = np.shape(self._pick(first.prediction))
         self._classes = labels.of_outputs([*map(self._pick, probe._labels)], shape, self._names)
+        self._is_apt = not first.reconstructs
         self._cut = self._threshold
         if self._cut is None:
             self._cut = 0.0 if _gives_logits(self._setting.model, first) else 0.5

@@ -39,7 +39,7 @@ class Embedding(ProbeMonitor):
     ) -> None:
         if layer is not None and not isinstance(layer, str):
             raise TypeError(f"`layer` must be a layer's name, such as 'dense'. Received: {layer}.")
-        super().__init__(name=name or layer and f"embedding/{layer}", every=every)
+        super().__init__(name=name or (layer and f"embedding/{layer}"), every=every)
         self._asked = layer
         self._names = None if class_names is None else arguments.texts("class_names", class_names)
 

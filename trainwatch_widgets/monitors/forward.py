@@ -3,6 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from inspect import signature
+from math import prod
 from typing import Any, NamedTuple
 
 import keras
@@ -43,7 +44,10 @@ class Seen:
 
     @property
     def reconstructs(self) -> bool:
-        return leaves(self.prediction)[0].shape == leaves(self.batch.x)[0].shape
+        """Whether the model looks like an autoencoder."""
+        made, given = (leaves(side)[0].shape[1:] for side in (self.prediction, self.batch.x))
+        classifies = any(layer.activation == "softmax" for layer in self.layers[-1:])
+        return None not in (*made, *given) and prod(made) == prod(given) > 1 and not classifies
 
     def among(self, samples: np.ndarray) -> np.ndarray:
         """The places in this batch of those sample numbers that it holds."""

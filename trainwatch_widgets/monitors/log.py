@@ -54,7 +54,7 @@ def log(
 def _numbers(name: str, value: Any) -> np.ndarray:
     expected = f"The value of {name!r} must be a number, an array of numbers or a string."
     try:
-        array = np.asarray(value)
+        array = np.asarray(value.numpy() if hasattr(value, "backing_device") else value)
     except (TypeError, ValueError, NotImplementedError) as error:
         raise TypeError(
             f"{expected} Received a {type(value).__name__} that has no such value. "
@@ -95,7 +95,7 @@ def _histogram(value: np.ndarray, bins: int = 48) -> Entry:
     bins = arguments.whole("bins", bins, most=1024)
     finite = value[np.isfinite(value)].astype(np.float64)
     quantiles = np.quantile(finite, QUANTILES) if finite.size else np.full(len(QUANTILES), np.nan)
-    low, high = quantiles[[0, -1]] if finite.size else (0.0, 0.0)
+    low, high = (finite.min(), finite.max()) if finite.size else (0.0, 0.0)
     if high - low <= abs(high) * 1e-12:
         margin = abs(high) / 2 or 0.5
         low, high = low - margin, high + margin

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import arguments
+from . import arguments, labels
 from .base import ProbeMonitor
 from .outputs import pick
 from .shrink import factor, shrink
@@ -58,12 +58,16 @@ class Reconstruction(ProbeMonitor):
     def _adapt(self, probe: "Probe", first: "Seen") -> None:
         made = np.asarray(pick(first.prediction, self._output, self._setting.model))
         fields = [f for f in ("y", "x") if _matches(self._field(first.batch, f), made)]
+        if made.ndim == 2 and fields[:1] == ["y"]:
+            targets = [self._field(batch, "y") for batch in probe._batches()]
+            if labels.of_samples(targets):  # one-hot rows have a classifier's shape
+                fields.remove("y")
         if not fields:
             raise ValueError(
                 f"the model's output, of shape {made.shape[1:]} a sample, "
                 "matches neither the probe's targets nor its inputs"
             )
-        self._source = fields[0]
+        self._source, self._is_apt = fields[0], first.reconstructs
         if self._shape and prod(self._shape) != made[0].size:
             raise ValueError(f"shape={self._shape} does not hold a sample's {made[0].size} values")
         self._form = _as_shown(made[0].reshape(self._shape or made[0].shape))[0]
@@ -132,7 +136,12 @@ class Reconstruction(ProbeMonitor):
             best = self._thresholds[ties[len(ties) // 2]]
             arrays |= {"thresholds": self._thresholds, "errors": wrong}
             arrays |= {"best_threshold": best, "best_error": wrong.min()}
-        about = {"form": self._form, "range": [self._low, self._high], "samples": len(errors)}
+        about = {
+            "form": self._form,
+            "binary": self._thresholds is not None,
+            "range": [self._low, self._high],
+            "samples": len(errors),
+        }
         self._write(step, arrays, view="reconstruction", examples=self._picked.tolist(), **about)
 
 

@@ -2,9 +2,8 @@
 
 import copy
 import threading
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,7 +45,7 @@ class Suite(Observer):
             self.add(monitor)
 
     def add(self, monitor: Monitor | str) -> None:
-        """Turn on a monitor, or with "all" the built-in ones that fit. It starts at the next step."""
+        """Turn on a monitor, or with "all" the built-in ones that fit. From the next step."""
         with self._lock:
             if isinstance(monitor, str) and monitor == "all":
                 self._wants_all = True
@@ -231,9 +230,7 @@ class Suite(Observer):
     def _warn(self, what: str, error: Exception) -> None:
         assert self._setting is not None
         text = f"{what} turned off at step {self._step:,}. {type(error).__name__}: {error}"[:1000]
-        self._setting.store.notice(text)
-        with suppress(Warning):  # where warnings are errors, training must still go on
-            warnings.warn(text, RuntimeWarning, stacklevel=2)
+        self._setting.store.warn(text)
 
 
 def _check(monitor: Any, present: tuple[Monitor, ...]) -> None:

@@ -1,0 +1,47 @@
+/** The panels that draw a Run's records. */
+import type { About } from "../../data/documents";
+import type { Panel } from "../../shell/card";
+import { confusion } from "./confusion";
+import { embedding } from "./embedding";
+import { front } from "./front";
+import { gradientSnr } from "./gradient_snr";
+import { informationPlane } from "./information_plane";
+import { heatmaps, histograms, images, lines, lone, notes, scalars } from "./logged";
+import { reconstruction } from "./reconstruction";
+import { signFlips } from "./sign_flips";
+import { weightSnr } from "./weight_snr";
+
+type Panels = (name: string, about: About) => Panel[];
+
+const VIEWS = new Map<string, Panels>([
+  ["confusion", confusion],
+  ["embedding", embedding],
+  ["reconstruction", reconstruction],
+  ["information_plane", informationPlane],
+  ["gradient_snr", gradientSnr],
+  ["weight_snr", weightSnr],
+  ["sign_flips", signFlips],
+  ["scalar", scalars],
+  ["histogram", histograms],
+  ["heatmap", heatmaps],
+  ["image", images],
+  ["text", notes],
+  ["lines", lines],
+  ["front", front],
+  ["units", () => []], // the unit maps draw the probe's activity
+]);
+
+const unknown: Panels = (name, about) =>
+  lone(name, about, "A record from a newer version of the library.", (card) =>
+    card.draw((s) => s.message("This version cannot draw it. Read it with run.record(name).")),
+  );
+
+export function recordPanels(name: string, about: About): Panel[] {
+  return (VIEWS.get(about.view) ?? unknown)(name, about).map((panel) => ({
+    ...panel,
+    mount(card, app) {
+      card.element.dataset.record = name;
+      panel.mount(card, app);
+    },
+  }));
+}

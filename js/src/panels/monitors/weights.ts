@@ -1,0 +1,70 @@
+/** Records with a column for each weight: the menu that picks one, and their lines over time. */
+import type { App } from "../../app";
+import type { Key } from "../../chart/legend";
+import type { Series } from "../../chart/lines";
+import type { Surface } from "../../chart/surface";
+import { shade } from "../../chart/theme";
+import type { Row, Run } from "../../data/run";
+import type { Card } from "../../shell/card";
+import type { Option } from "../../shell/dom";
+import { aboutOf, scalar, seriesOf } from "./record";
+
+export const WHOLE_MODEL = "";
+
+export const weightsOf = (run: Run, name: string): string[] =>
+  aboutOf<{ weights?: string[] } | undefined>(run, name)?.weights ?? [];
+
+export function weightMenu(card: Card, app: App, name: string): () => string {
+  const options = (): Option[] => {
+    const weights = new Set(app.runs.flatMap((run) => weightsOf(run, name)));
+    return [
+      [WHOLE_MODEL, "whole model"],
+      ...[...weights].map((weight): Option => [weight, weight]),
+    ];
+  };
+  return card.select("Weight", card.setting("weight", WHOLE_MODEL), options);
+}
+
+/** One weight's entry of an array, or its "total_" twin for the whole model. */
+export const entry =
+  (name: string, array: string, weight: string) =>
+  (row: Row, run: Run): number =>
+    weight === WHOLE_MODEL
+      ? scalar(row, `total_${array}`)
+      : (row.array(array)[weightsOf(run, name).indexOf(weight)] ?? Number.NaN);
+
+/** The whole model in ink, over a thin line for each weight; the selected layer's stand out. */
+export function everyWeight(
+  s: Surface,
+  name: string,
+  array: string,
+): { series: Series[]; keys?: Key[] } {
+  const { app, theme } = s;
+  const totals = seriesOf(s, name, [["whole model", entry(name, array, WHOLE_MODEL)]]);
+  if (app.comparing || !totals.length) return { series: totals };
+  const [{ run, steps }] = totals;
+  const [rows, weights] = [run.rows(name), weightsOf(run, name)];
+  const each = weights.map((label, i): Series => {
+    const layer = run.schema.owner(label);
+    const chosen = layer === app.selected;
+    return {
+      run,
+      steps,
+      label,
+      layer,
+      values: rows.map((row) => row.array(array)[i] ?? Number.NaN),
+      colour: shade(theme.ramps.depth, i / Math.max(weights.length - 1, 1)),
+      dash: label.endsWith("kernel") ? [] : [3, 2],
+      width: chosen ? 1.75 : 1,
+      alpha: chosen ? 1 : weights.length > 24 ? 0.25 : 0.55,
+    };
+  });
+  const model = { ...totals[0], colour: theme.ink, width: 2 };
+  const keys: Key[] = [
+    model,
+    { label: "first", colour: shade(theme.ramps.depth, 0) },
+    { label: "last weight", colour: shade(theme.ramps.depth, 1) },
+    { label: "not a kernel", dash: [3, 2] },
+  ];
+  return { series: [...each, model], keys };
+}
