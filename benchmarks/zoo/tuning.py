@@ -155,6 +155,9 @@ SICK = [
     cancer.sick("raw-features", "unscaled_input", "dense0", data=lambda: d.cancer(raw=True)),
     lstm.sick("raw-pixels-lstm", "unscaled_input", "rnn*", data=lambda: d.digits((8, 8), 255)),
     fashion.sick("200-examples", "overfitting", data=lambda: d.few(d.fashion(), 200), steps=1200),
+    diabetes.sick(
+        "overfitted-diabetes", "overfitting", body=mlp([128] * 3), optimizer=adam(5e-3), steps=480, epochs=12
+    ),
     dense.sick("constant-weights", "symmetric_units", "dense0", body=mlp(init="ones")),
     tanh.sick(
         "zero-weights", "symmetric_units", "dense0", body=mlp([64] * 3, "tanh", init="zeros")

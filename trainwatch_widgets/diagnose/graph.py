@@ -1,0 +1,86 @@
+"""What the rules need to know of a model's shape."""
+
+from functools import cached_property
+
+import numpy as np
+
+from ..run.schema import Layer, Schema
+
+
+class Graph:
+    """A schema's layers by role. Without `inbound` links, forward order stands in for them."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.layers = {layer.name: layer for layer in schema.layers}
+        self.place = {name: i for i, name in enumerate(self.layers)}
+
+    @cached_property
+    def outputs(self) -> list[str]:
+        """The layers whose output is measured, in forward order."""
+        return [name for name in self.layers if self.schema.own("activation", name)]
+
+    @cached_property
+    def trained(self) -> list[str]:
+        """The layers that have had a gradient to record, in forward order."""
+        return [name for name in self.layers if self.schema.own("gradient", name)]
+
+    @cached_property
+    def kernels(self) -> np.ndarray:
+        """For each trained weight of two or more axes, its rows of weight and update."""
+        index = self.schema.index
+        found = [
+            (index["weight", t.name], row)
+            for row, t in enumerate(self.schema.tensors)
+            if t.kind == "update" and len(t.shape) > 1 and ("weight", t.name) in index
+        ]
+        return np.array(found, np.intp).reshape(-1, 2)
+
+    def rows(self, kind: str, layers: list[str]) -> np.ndarray:
+        """Each layer's first tensor of a kind."""
+        return np.array([self.schema.own(kind, name)[0] for name in layers], np.intp)
+
+    def measured(self, name: str) -> str | None:
+        """The layer or, if its output is inside a loop, the nearest one around it with an output."""
+        while name and not self.schema.own("activation", name):
+            name = name.rpartition("/")[0]
+        return name or None
+
+    def before(self, name: str) -> Layer | None:
+        """The layer that feeds this one, past those that only move values. None for an input."""
+        for _ in self.layers:  # a shared layer can feed itself
+            layer = self.layers[name]
+            if layer.inbound:
+                earlier = [n for n in layer.inbound[:1] if n in self.layers]
+            else:
+                earlier = [
+                    n
+                    for n in self.outputs
+                    if self.place[n] < self.place[name] and not name.startswith(f"{n}/")
+                ]
+            if not earlier or self.layers[earlier[-1]].type == "InputLayer":
+                return None
+            name = earlier[-1]
+            if not self.layers[name].reshapes:
+                return self.layers[name]
+        return None
+
+    def after(self, name: str) -> list[str]:
+        """The layers that read this one's output."""
+        linked = [layer.name for layer in self.schema.layers if name in layer.inbound]
+        later = [
+            n
+            for n in self.outputs
+            if self.place[n] > self.place[name]
+            and not n.startswith(f"{name}/")
+            and not name.startswith(f"{n}/")
+        ]
+        return linked or later[:1]
+
+    def is_final(self, name: str) -> bool:
+        """Whether no layer with weights follows, so that this one's values are the answer."""
+        weighted = self.schema.weighted_layers
+        if not weighted:
+            return True
+        last = weighted[-1]
+        return self.place[name] >= self.place[last] or last.startswith(f"{name}/")

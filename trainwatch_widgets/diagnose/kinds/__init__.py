@@ -1,0 +1,33 @@
+"""The built-in rules, one a file."""
+
+from ..rule import Rule
+from .dead_units import DeadUnits
+from .exploding_gradients import ExplodingGradients
+from .fp16_underflow import Fp16Underflow
+from .loss_mismatch import LossMismatch
+from .no_gradient import NoGradient
+from .non_finite import NonFinite
+from .overfitting import Overfitting
+from .saturated_units import SaturatedUnits
+from .symmetric_units import SymmetricUnits
+from .unscaled_input import UnscaledInput
+from .updates_too_large import UpdatesTooLarge
+from .updates_too_small import UpdatesTooSmall
+from .vanishing_gradients import VanishingGradients
+
+# Of two findings that begin on the same step, the earlier in this list is taken as the cause.
+BUILT_IN: tuple[type[Rule], ...] = (
+    NonFinite,
+    LossMismatch,
+    UnscaledInput,
+    SymmetricUnits,
+    ExplodingGradients,
+    UpdatesTooLarge,
+    DeadUnits,
+    SaturatedUnits,
+    VanishingGradients,
+    Fp16Underflow,
+    NoGradient,
+    UpdatesTooSmall,
+    Overfitting,
+)

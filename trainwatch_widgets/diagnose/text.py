@@ -1,0 +1,41 @@
+"""Findings as plain text."""
+
+import textwrap
+
+from ..run import Run
+from ..run.finding import Finding
+from .rules import check, run_of
+
+
+def report(run: Run) -> str:
+    """A Run's findings as text. For a Run recorded with `rules=False`, the rules run now."""
+    run = run_of(run)
+    findings = run.findings if run.findings or "diagnosis" in run._store.documents else check(run)
+    steps = run.info["step"] + 1
+    count = {0: "no findings", 1: "1 finding"}.get(len(findings), f"{len(findings)} findings")
+    title = f"{run.name or 'Run'} ({run.info['status']}, {steps:,} steps): {count}"
+    return "\n\n".join([_printable(title), *map(_block, findings)])
+
+
+def line(finding: Finding) -> str:
+    """One finding, for a log."""
+    return _printable(f"{_heading(finding)}: {finding.message} Try: {finding.fix}")
+
+
+def _heading(finding: Finding) -> str:
+    cleared = "" if finding.cleared is None else f", cleared at step {finding.cleared:,}"
+    return f"{finding.kind} from step {finding.step:,}{cleared}"
+
+
+def _block(finding: Finding) -> str:
+    parts = [finding.message, *(f"Effect: {e}" for e in finding.effects), f"Try: {finding.fix}"]
+    body = [
+        textwrap.fill(_printable(part), 96, initial_indent="  ", subsequent_indent="    ")
+        for part in parts
+    ]
+    return "\n".join([_printable(f"{finding.severity.upper()} {_heading(finding)}"), *body])
+
+
+def _printable(text: str) -> str:
+    """Names come from users and from files, and must not steer a terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
