@@ -9,7 +9,7 @@ _APPS = {
     "lab": ("jupyterlab", "LabApp", "lab/tree"),
     "notebook": ("notebook", "JupyterNotebookApp", "notebooks"),
 }
-_PANEL = "window.jupyterapp?.shell.currentWidget"
+_PANEL = "jupyterapp.shell.currentWidget"
 
 
 class Jupyter:
@@ -84,7 +84,7 @@ class Notebook:
         return self.page.evaluate(f"{_PANEL}.model.cells.get({index}).outputs.toJSON()")
 
     def wait_until_connected(self):
-        kernel = f"{_PANEL}?.sessionContext?.session?.kernel"
+        kernel = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel"
         self.page.wait_for_function(f"{kernel}?.connectionStatus === 'connected'")
         self.page.locator("#jupyterlab-splash").wait_for(state="detached")
 
