@@ -2,7 +2,7 @@
 
 Those go in the `diagnosis` document, so that the rules need nothing but the Run:
 
-- `accumulation`: steps to an update.
+- `accumulation`: steps to an update; `own_step`: whether the user wrote the training step.
 - `loss`: {output, from_logits, step}; `chance`: what guessing scores; `targets`: [least, most].
 - `duplicates`: a list of {step, layers: {name: [distinct units, units]}}.
 - `origin`: {step, source, layer, exact, ...}, where the first NaN or infinity began.
@@ -22,9 +22,9 @@ from .capture.objective import Objective
 from .capture.sample import Sample
 from .diagnose import Finding, Rules, text
 from .diagnose.rules import name_of, ranked
+from .nan_origin import Tracer
 from .observer import Observer, Training
 from .run import Run
-from .nan_origin import Tracer
 
 _SHARE = 0.002  # of training time, for the rules
 _SOONEST = 0.25  # seconds
@@ -79,7 +79,8 @@ class Diagnosis(Observer):
         self._run, self._first_step = training.run, training.run.info["step"] + 1
         inner = [getattr(o, "inner_optimizer", o) for o in training.optimizers]
         accumulation = max([o.gradient_accumulation_steps or 1 for o in inner], default=1)
-        self._note(accumulation=accumulation)
+        stock = training.under_fit and type(training.models[0]).train_step is keras.Model.train_step
+        self._note(accumulation=accumulation, own_step=not stock)
         if keras.backend.backend() == "tensorflow":
             self._objective = Objective(training.models[0]) if training.under_fit else None
             self._tracer = None if "origin" in self._facts else Tracer(training, self._first_step)
@@ -191,9 +192,7 @@ class Diagnosis(Observer):
                 found += self._rules._ask(rule, self._run)
             except Exception as error:
                 self._added.remove(rule)
-                notice = f"The rule {name_of(rule)} failed and was turned off: {error!r}"
-                self._run._store.notice(notice)
-                _log.warning("%s", notice, exc_info=True)
+                self._run._store.warn(f"The rule {name_of(rule)} failed and is off: {error!r}")
         return found
 
     def _carry_over(self, found: list[Finding]) -> list[Finding]:

@@ -96,6 +96,18 @@ def few(data: Data, count: int) -> Data:
     return data[0][:count], data[1][:count], data[2], data[3]
 
 
+def rare(data: Data, count: int) -> Data:
+    """Is it a zero? With only `count` of them left to train on."""
+    x, y = data[0], data[1] == 0
+    kept = ~y | (np.cumsum(y) <= count)
+    return (
+        x[kept],
+        y[kept, None].astype("float32"),
+        data[2],
+        (data[3][:, None] == 0).astype("float32"),
+    )
+
+
 def spoiled(data: Data, part: int, row: int, value: float = np.nan) -> Data:
     """With one bad number in the inputs (part 0) or the targets (part 1)."""
     x, y = data[0].copy(), data[1].copy()

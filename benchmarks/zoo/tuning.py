@@ -3,7 +3,7 @@
 import keras
 import tensorflow as tf
 from keras import layers, ops
-from keras.optimizers.schedules import CosineDecay, ExponentialDecay
+from keras.optimizers.schedules import CosineDecay, ExponentialDecay, PiecewiseConstantDecay
 
 from . import data as d
 from .models import Scale, chain, cnn, embedding, flatten, mlp, op, recurrent, residual, transformer
@@ -92,6 +92,19 @@ HEALTHY = [
     diabetes.but(
         "raw-targets", data=lambda: d.diabetes(raw_target=True), optimizer=adam(0.02), steps=1000
     ),
+    dense.but(
+        "rare-positives",
+        data=lambda: d.rare(d.digits(), 10),
+        task="binary",
+        head={"bias_initializer": keras.initializers.Constant(-5.5)},
+    ),
+    diabetes.but(
+        "huber-bias-at-mean",
+        data=lambda: d.diabetes(raw_target=True),
+        optimizer=adam(0.1),
+        head={"bias_initializer": keras.initializers.Constant(150.0)},
+        compile={"loss": "huber"},
+    ),
     dense.but("softmax-read-as-logits", compile=LOGITS),
     dense.but("digits-0-to-16", data=lambda: d.digits(top=16), steps=600),
 ]
@@ -145,6 +158,26 @@ SICK = [
         head={"activation": lambda x: (tf.sign(x) + 1) / 2},
     ),
     dense.sick("adam-at-one", "updates_too_large", optimizer=adam(1.0)),
+    dense.sick("sgd-at-one", "updates_too_large", optimizer=sgd(1.0)),
+    tanh.sick("tanh-hot", "updates_too_large", optimizer=adam(0.3)),
+    dense.sick("adam-at-a-tenth", "updates_too_large", optimizer=adam(0.12)),
+    dense.sick(
+        "rate-leaps", "updates_too_large", optimizer=adam(PiecewiseConstantDecay([90], [1e-3, 0.5]))
+    ),
+    diabetes.sick(
+        "diverging-sgd", "exploding_gradients", "*", body=mlp([16], None), optimizer=sgd(0.6, 0.0)
+    ),
+    deep.sick(
+        "deep-sigmoid-adam",
+        "vanishing_gradients",
+        "dense[0-4]",
+        body=mlp([48] * 10, "sigmoid"),
+        optimizer=adam(),
+    ),
+    dense.sick("three-unit-normal", "exploding_gradients", "dense*", body=mlp(std=1.0)),
+    dense.sick("mostly-dead", "dead_units", "dense1", body=mlp(bias={1: -0.9})),
+    dense.sick("scaled-twice", "unscaled_input", "dense0", data=lambda: d.digits(top=1 / 255)),
+    dense.sick("adam-cold", "updates_too_small", optimizer=adam(3e-6)),
     former.sick("transformer-hot", "updates_too_large", optimizer=adam(0.5)),
     tuned.sick("fine-tune-hot", "updates_too_large", optimizer=adam(0.3)),
     conv.sick("cnn-cold", "updates_too_small", optimizer=sgd(1e-6)),
@@ -156,7 +189,12 @@ SICK = [
     lstm.sick("raw-pixels-lstm", "unscaled_input", "rnn*", data=lambda: d.digits((8, 8), 255)),
     fashion.sick("200-examples", "overfitting", data=lambda: d.few(d.fashion(), 200), steps=1200),
     diabetes.sick(
-        "overfitted-diabetes", "overfitting", body=mlp([128] * 3), optimizer=adam(5e-3), steps=480, epochs=12
+        "overfitted-diabetes",
+        "overfitting",
+        body=mlp([128] * 3),
+        optimizer=adam(5e-3),
+        steps=480,
+        epochs=12,
     ),
     dense.sick("constant-weights", "symmetric_units", "dense0", body=mlp(init="ones")),
     tanh.sick(

@@ -73,7 +73,8 @@ def test_own_rules_clear_stop_and_fail_safely(classifier, digits):
     def broken(run):
         raise KeyError("oops")
 
-    watch = fit(classifier(), digits, rules=Rules(add=[early, late, broken]), stop_on="late")
+    with pytest.warns(RuntimeWarning, match="broken failed"):
+        watch = fit(classifier(), digits, rules=Rules(add=[early, late, broken]), stop_on="late")
     assert [(f.kind, f.cleared is None) for f in watch.run.findings] == [
         ("late", True),
         ("early", False),

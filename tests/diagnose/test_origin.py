@@ -33,7 +33,7 @@ def origin(watch):
 
 
 def triggered(function, *, loss="sparse_categorical_crossentropy", optimizer="adam", **options):
-    """A model whose layer "odd" gives function(hidden, 1), and function(hidden, 0) on the trigger."""
+    """The layer "odd" gives function(hidden, 1), and function(hidden, 0) on the trigger."""
     keras.utils.set_random_seed(0)
     x = keras.Input((64,))
     hidden = layers.Dropout(0.1)(layers.Dense(16, "sigmoid", name="low")(x))
@@ -101,7 +101,9 @@ def test_update(classifier, digits):
         def __call__(self, step):
             return 1e-3 / ops.cast(step != STEP, "float32")
 
-    model = classifier(lambda: layers.Dense(8, name="low"), optimizer=keras.optimizers.SGD(Breaks()))
+    model = classifier(
+        lambda: layers.Dense(8, name="low"), optimizer=keras.optimizers.SGD(Breaks())
+    )
     assert origin(fit(model, digits)) == (STEP, "update", ["low"])
 
 
@@ -181,7 +183,9 @@ def test_custom_loop(digits):
     @tf.function
     def step(x, y):
         with tf.GradientTape() as tape:
-            loss = ops.mean(keras.losses.sparse_categorical_crossentropy(y, model(x, training=True)))
+            loss = ops.mean(
+                keras.losses.sparse_categorical_crossentropy(y, model(x, training=True))
+            )
         optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
         return loss
 

@@ -76,7 +76,7 @@ def test_bad_settings_say_what_is_expected(options, error, words):
 def test_bad_input_to_check(dead_run):
     with pytest.raises(TypeError, match=r"tw\.load"):
         check("run.trainwatch")
-    with pytest.raises(TypeError, match="Expected tw.diagnose.Finding"):
+    with pytest.raises(TypeError, match="Finding or None"):
         check(dead_run, Rules(add=lambda run: True))
 
 

@@ -31,7 +31,7 @@ class Objective:
         self._weighted = False
 
     def describe(self) -> dict[str, Any] | None:
-        """The layer that the loss reads, and whether it takes that for logits. Needs a built model."""
+        """The built model's layer that the loss reads, and whether it takes that for logits."""
         layer = self._model
         while self.family and private.is_group(layer) and len(getattr(layer, "outputs", ())) == 1:
             layer = private.maker_of(layer.outputs[0])[0]

@@ -41,7 +41,7 @@ class Graph:
         return np.array([self.schema.own(kind, name)[0] for name in layers], np.intp)
 
     def measured(self, name: str) -> str | None:
-        """The layer or, if its output is inside a loop, the nearest one around it with an output."""
+        """The layer or, if its output is inside a loop, the nearest one around it."""
         while name and not self.schema.own("activation", name):
             name = name.rpartition("/")[0]
         return name or None

@@ -33,6 +33,8 @@ class History:
         self.schema = self.store.schema  # read after the rows, so that it covers them
         self.graph = Graph(self.schema)
         self.facts: Mapping[str, Any] = self.store.documents.get("diagnosis") or {}
+        # `tw.inspect` takes one large batch, with no training to wait for.
+        self.is_glance = self.store.info.get("purpose") == "inspection"
         arrays = [row.arrays for row in self.all_rows]
         self.all_stats = frames.padded_stats(arrays, len(self.schema.tensors))
 
@@ -47,7 +49,11 @@ class History:
 
     def waited(self, updates: float) -> np.ndarray:
         """The frames by which the optimizer had made this many updates."""
-        return self.steps >= updates * self.facts.get("accumulation", 1)
+        return (self.steps >= updates * self.facts.get("accumulation", 1)) | self.is_glance
+
+    def twice(self, shows: np.ndarray) -> np.ndarray:
+        """The frames that show a symptom that the frame before showed too."""
+        return shows & np.append(self.is_glance, shows[:-1])
 
     def largest(self, kind: str, layers: Sequence[str], column: int) -> np.ndarray:
         """Frames x layers: the largest value of a statistic among each layer's tensors."""

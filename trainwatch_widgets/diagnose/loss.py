@@ -38,8 +38,10 @@ class Loss:
         width = np.clip(steps // 3, 4, 400)
         self.recent, self._recent_error = self._mean(steps - width, steps)
         self.opening, self._opening_error = self._mean(-np.ones_like(steps), width - 1)
-        highest = np.maximum.accumulate(np.append(-np.inf, known[:, points.VALUE]))
-        self.peak = highest[np.searchsorted(self._steps, steps, "right")]
+        # The highest single loss since the frame before.
+        edges = np.searchsorted(self._steps, np.append(-1, steps), "right")
+        tops = np.maximum.reduceat(np.append(known[:, points.VALUE], -np.inf), edges)[:-1]
+        self.highest = np.where((np.diff(edges) > 0) & self.known, tops, np.nan)
 
     def _mean(self, after: np.ndarray, until: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and its standard error, over each stretch of steps."""

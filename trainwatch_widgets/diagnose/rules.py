@@ -16,6 +16,7 @@ from .kinds import BUILT_IN
 from .rule import Rule
 
 KINDS = tuple(rule.kind for rule in BUILT_IN)
+_MOST_ALIKE = 3  # effects of one kind that are listed under a cause
 UserRule = Callable[[Run], Finding | Iterable[Finding] | None]
 
 
@@ -117,7 +118,7 @@ def _tuned(rule: type[Rule], values: Mapping[str, float]) -> Rule:
         raise ValueError(f"{rule.kind!r} has no thresholds. To leave it out, use `silence`.")
     if not isinstance(values, Mapping):
         raise TypeError(
-            f"The thresholds of {rule.kind!r} are a dict with keys from {names}, but got {values!r}."
+            f"The thresholds of {rule.kind!r} are a dict with keys {names}, but got {values!r}."
         )
     for name, value in values.items():
         choose(f"{rule.kind} threshold", name, names)
@@ -164,15 +165,14 @@ def _fold(found: list[tuple[Rule, Finding]]) -> list[Finding]:
             continue
         cause = causes[roots[0]]
         ends = (cause.cleared, finding.cleared)
+        kinds = cause.evidence.get("effects", [])
+        is_new = kinds.count(finding.kind) < _MOST_ALIKE
         causes[roots[0]] = replace(
             cause,
-            effects=[*cause.effects, finding.message, *finding.effects],
+            effects=[*cause.effects, finding.message] if is_new else cause.effects,
             # A cause is not over while its damage lasts.
             cleared=None if None in ends else max(end or 0 for end in ends),
-            evidence={
-                **cause.evidence,
-                "effects": [*cause.evidence.get("effects", ()), finding.kind],
-            },
+            evidence={**cause.evidence, "effects": [*kinds, finding.kind] if is_new else kinds},
         )
     return causes
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...run import units
+from ...run import stats, units
 from ...run.finding import Finding
 from ..history import History
 from ..rule import PATIENCE, Rule
@@ -42,8 +42,12 @@ class DeadUnits(Rule):
     def _judge(self, history: History, name: str, row: int, shows: np.ndarray) -> Iterator[Finding]:
         share, samples = _pooled(history, row, shows)
         proves = (share >= self.share) & history.waited(PATIENCE / 2)
-        # A sparse layer that serves a model well is worth a note, not an alarm.
+        # A sparse layer in a model that learns well is worth a note, unless the user asks for more.
         harms = (share == 1) | ~history.loss.good | (self.share < DeadUnits.share)
+        # So is a narrow side branch, such as a squeeze-and-excite block's.
+        if len(units.unpack(history.rows[shows.argmax()].arrays, row)[row].channels) < 8:
+            first = history.largest("gradient", history.graph.trained[:1], stats.NORM)
+            harms &= ~(first > 0).any(1) | history.graph.is_final(name)
         grave = history.episode(shows, proves & harms)
         if not (episode := grave or history.episode(shows, proves)):
             return
@@ -82,7 +86,7 @@ def _pooled(history: History, row: int, shows: np.ndarray) -> tuple[np.ndarray, 
             del counts[0], window[0]
         # On few samples, only total silence in several frames is proof.
         total = len(window) >= 3 and all(seen.rates[units.DEAD_RATE] == 1 for seen in window)
-        if (sum(counts) >= _FEWEST_SAMPLES and len(window) > 1) or total:
+        if (sum(counts) >= _FEWEST_SAMPLES and len(window) > 1) or total or history.is_glance:
             active = np.fmax.reduce(units.stack([seen.channels for seen in window], 1))
             share[i], samples[i] = units.dead_share(active), sum(counts)
     return share, samples

@@ -36,23 +36,21 @@ class ExplodingGradients(Rule):
 
     def _forward(self, history: History) -> Iterator[Finding]:
         graph, loss = history.graph, history.loss
+        spreads = history.largest("activation", graph.outputs, stats.STD)
         # A mask adds a huge negative number, and makes nothing explode.
-        highs = history.largest("activation", graph.outputs, stats.MAX)
-        sizes = np.fmin(history.largest("activation", graph.outputs, stats.RMS), np.abs(highs))
+        sizes = np.minimum(spreads, abs(history.largest("activation", graph.outputs, stats.MAX)))
         if not sizes.size:
             return
         given = np.fmax.reduce(history.stats[0, history.inputs, stats.RMS], initial=1.0)
         if not history.inputs and not graph.layers[graph.outputs[0]].parameters:
-            given = np.fmax(given, sizes[0, 0])
+            given = np.fmax(given, sizes[0, 0])  # integer inputs are not measured
         gains = np.nan_to_num(sizes / given)
         peak = gains.max(1)
-        # Large values do no harm where a later layer scales them back.
-        harms = loss.first > 5 * loss.chance if loss.chance > 0 else gains[0, -1] > self.gain
-        harms = harms or (
-            loss.chance > 0 and peak[0] > self.gain**2 and loss.first > 2 * loss.chance
-        )
-        if not loss.chance > 0 and history.untrained:
-            harms = harms or (peak[0] > self.gain and not loss.first < self.gain)
+        # Large values do no harm if a later layer scales them back, or the targets are as large.
+        if loss.chance > 0:
+            harms = loss.first > (2 if peak[0] > self.gain**2 else 5) * loss.chance
+        else:
+            harms = history.untrained and not loss.first < self.gain / 4
         if not (episode := history.episode(always(peak > self.gain), np.full(len(peak), harms))):
             return
         top = int(gains[0].argmax())
@@ -61,12 +59,12 @@ class ExplodingGradients(Rule):
         yield self.finding(
             episode,
             large,
-            f"Activations explode from {large[0]} on: before any update, the rms of "
+            f"Activations explode from {large[0]} on: before any update, the standard deviation of "
             f"{graph.outputs[top]} is {sizes[0, top]:.3g}."
             + (f" The first loss is {loss.first:.3g}." if loss.known else ""),
             "Use smaller initial weights (he_normal or glorot_uniform, and orthogonal in an RNN), "
             "or add normalisation.",
-            {"panel": "depth", "kind": "activation", "statistic": "rms"},
+            {"panel": "depth", "kind": "activation", "statistic": "std"},
             gain=peak[0],
         )
 
@@ -99,7 +97,9 @@ class ExplodingGradients(Rule):
         total = norms.max(1)
         growth = total / total[0]
         shows = (growth > self.growth) & (total[0] > 0)
-        if episode := history.episode(shows, loss.recent > 100 * abs(loss.first)):
+        # One wild step may pass. Wait, unless there was no later frame to wait for.
+        settled = history.waited(PATIENCE / 2) | (len(history.rows) < len(history.all_rows))
+        if episode := history.episode(shows, settled & (loss.recent > 100 * abs(loss.first))):
             at = episode.frame
             name = layers[int(norms[at].argmax())]
             yield self.finding(

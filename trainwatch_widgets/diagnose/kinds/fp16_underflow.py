@@ -35,12 +35,14 @@ class Fp16Underflow(Rule):
         zeros = table[..., stats.ZERO_FRACTION]
         # Masks and dropout make zeros too, but leave the other values well above the floor.
         typical = table[..., stats.ABS_MEAN] / (1 - zeros) * scale[:, None]
-        lost = (zeros >= self.share) & (typical < 4 * _SMALLEST)
+        # Where nothing is left, the layers above show how small it was.
+        typical = np.where(zeros == 1, np.fmin.accumulate(typical, axis=1), typical)
+        lost = (zeros >= self.share) & (typical < 16 * _SMALLEST)
         measured = np.flatnonzero((table[..., stats.COUNT] > 0).any(0))
         if len(measured):
             lost[:, measured[0]] |= (zeros[:, measured[0]] == 1) & (scale <= 1)
         shows = lost.any(1)
-        proves = np.append(False, shows[:-1]) & ~history.loss.good & history.waited(PATIENCE / 2)
+        proves = history.twice(shows) & ~history.loss.good & history.waited(PATIENCE / 2)
         if episode := history.episode(shows, proves):
             at = episode.frame
             found = np.flatnonzero(lost[at])

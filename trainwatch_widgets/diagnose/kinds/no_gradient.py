@@ -17,67 +17,76 @@ class NoGradient(Rule):
     explains = ("no_gradient", "updates_too_small", "vanishing_gradients")
 
     def find(self, history: History) -> Iterator[Finding]:
-        schema, layers = history.schema, history.graph.trained
-        rows = [row for name in layers for row in schema.own("gradient", name)]
-        if not rows:
+        schema = history.schema
+        groups = [schema.own("gradient", name) for name in history.graph.trained]
+        if not groups:
             return
-        owner = np.array([history.graph.place[schema.tensors[row].layer] for row in rows])
+        rows, sizes = [row for group in groups for row in group], list(map(len, groups))
+
+        def anywhere_in_layer(values: np.ndarray) -> np.ndarray:
+            starts = np.cumsum([0, *sizes[:-1]])
+            return np.repeat(np.logical_or.reduceat(values, starts, axis=1), sizes, axis=1)
+
         table = history.stats[:, rows]
-        offered = table[..., stats.STEPS] > 0
-        missing = offered & (
-            table[..., stats.COUNT] + np.nan_to_num(table[..., stats.NON_FINITE]) == 0
-        )
-        zero = table[..., stats.ABS_MAX] == 0
-        # One zero gradient is common (a key's bias, LoRA's first factor); a whole layer's is not.
-        flows = offered & ~missing & ~(zero & ~(table[..., stats.NON_FINITE] > 0))
-        starts = np.flatnonzero(np.diff(owner, prepend=-1))
-        fed = np.repeat(
-            np.logical_or.reduceat(flows, starts, axis=1), np.diff([*starts, len(rows)]), 1
-        )
-        # A weight that moves is being trained on steps that were not sampled.
-        weights = [schema.index.get(("weight", schema.tensors[row].name), row) for row in rows]
-        moved = history.drift[:, weights] > 1e-3 * history.stats[:, weights, stats.NORM]
-        moved = np.repeat(
-            np.logical_or.reduceat(moved & ~flows, starts, axis=1), np.diff([*starts, len(rows)]), 1
-        )
+        offered, finite = table[..., stats.STEPS] > 0, ~(table[..., stats.NON_FINITE] > 0)
+        missing = offered & finite & (table[..., stats.COUNT] == 0)
+        zero = finite & (table[..., stats.ABS_MAX] == 0)
+        flows = offered & ~missing & ~zero
         never = always(~flows)
-        for absent, starved in ((True, never & missing), (False, never & zero & ~fed)):
-            lasting = starved & ~moved & (np.cumsum(offered, 0) > 1)
-            episode = history.episode(starved.any(1), lasting.any(1) & history.waited(PATIENCE))
-            if episode:
+        # One zero gradient is common (a key's bias, LoRA's first factor); a whole layer's is not.
+        cases = {True: never & missing, False: never & zero & ~anywhere_in_layer(flows)}
+        if history.is_glance:
+            del cases[False]  # a zero initialiser does that for a step or two
+        for absent, starved in cases.items():
+            if not starved[history.waited(PATIENCE)].any():
+                continue
+            # A weight that moves is being trained on steps that were not sampled.
+            weights = [schema.index["weight", schema.tensors[row].name] for row in rows]
+            moved = history.drift[:, weights] > 1e-3 * history.stats[:, weights, stats.NORM]
+            lasting = starved & ~anywhere_in_layer(moved & ~flows)
+            proves = history.twice(lasting.any(1)) & history.waited(PATIENCE)
+            if episode := history.episode(starved.any(1), proves):
                 found = [rows[i] for i in np.flatnonzero(lasting[episode.frame])]
-                yield self._describe(history, episode, found, absent)
+                yield self._describe(history, episode, found[::-1], absent)
 
     def _describe(
         self, history: History, episode: Episode, rows: list[int], absent: bool
     ) -> Finding:
         schema = history.schema
-        layers = list(dict.fromkeys(schema.tensors[row].layer for row in reversed(rows)))
-        whole = all(set(schema.own("gradient", name)) <= set(rows) for name in layers)
-        names = layers if whole else [schema.tensors[row].name for row in reversed(rows)]
+        layers = list(dict.fromkeys(schema.tensors[row].layer for row in rows))
+        whole = {row for name in layers for row in schema.own("gradient", name)} == set(rows)
+        names = layers if whole else [schema.tensors[row].name for row in rows]
         what = "no gradient" if absent else "a gradient of exactly zero"
-        cut = _cut(history, episode.frame, layers[0]) if whole else None
+        message = f"{listed(names)} had {what} on every sampled step, so cannot learn."
+        if cut := _cut(history, episode.frame, layers[0]) if whole else None:
+            message += f" It seems to stop at {cut}."
+        # A hand-written step may well leave a whole model alone, such as a teacher.
+        models = tuple({f"{name.split('/')[0]}/" for name in layers})
+        apart = {name for name in history.graph.trained if name.startswith(models)} == set(layers)
+        meant = absent and whole and apart and history.facts.get("own_step")
         return self.finding(
             episode,
             [*layers, cut] if cut else layers,
-            f"{listed(names)} had {what} on every sampled step, so cannot learn."
-            + (f" It stops at {cut}." if cut else ""),
+            message,
             "Look above it for stop_gradient, a step with no derivative (round, sign, argmax, a "
             "cast to int) or an output that no loss reads. If this is meant, set trainable=False.",
             {"panel": "overview", "kind": "gradient", "statistic": "norm"},
+            "info" if meant else "warning",
             missing=absent,
-            weights=len(rows),
         )
 
 
 def _cut(history: History, frame: int, start: str) -> str | None:
-    """The first layer above `start` that receives a gradient and passes none on."""
-    name = history.graph.measured(start)
-    for _ in history.graph.outputs:
-        if name is None or not (readers := history.graph.after(name)):
+    """The last layer that could have cut the way up from `start` to one that has a gradient."""
+    graph = history.graph
+    name, suspect = graph.measured(start), None
+    for _ in graph.outputs:
+        if name is None or not (readers := graph.after(name)):
             break
-        name = readers[0]
+        layer = graph.layers[name := readers[0]]
+        if not (layer.parameters or layer.reshapes or layer.activation or "Pool" in layer.type):
+            suspect = name
         rows = history.schema.own("activation_gradient", name)
         if (history.stats[frame, rows, stats.ABS_MAX] > 0).any():
-            return name
+            return suspect
     return None

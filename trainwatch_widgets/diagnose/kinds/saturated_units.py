@@ -34,10 +34,12 @@ class SaturatedUnits(Rule):
             shows = share >= self.share
             born = always(shows) & history.untrained
             # Training often ends in saturation, by design; that is a fault only if it failed.
-            stuck = (share >= (3 + self.share) / 4) & (loss.level >= 0.9)
-            stuck &= np.append(False, stuck[:-1])
+            stuck = history.twice((share >= (3 + self.share) / 4) & (loss.level >= 0.9))
             final = graph.is_final(name)
-            proves = stuck if final else stuck | (born & ~loss.good)
+            if final and f"{name}:gradient" in history.schema.skipped:
+                continue  # the loss reads the logits, so the slope does not matter
+            # Rare targets rightly hold an output near its bound.
+            proves = stuck & (loss.level > 1.5) if final else stuck | (born & ~loss.good)
             if episode := history.episode(shows, proves & history.waited(PATIENCE / 2)):
                 yield self.finding(
                     episode,

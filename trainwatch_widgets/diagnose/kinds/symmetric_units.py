@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from ...run import stats
 from ...run.finding import Finding
 from ..history import Episode, History
 from ..rule import PATIENCE, Rule, listed
@@ -26,7 +27,7 @@ class SymmetricUnits(Rule):
 
     def find(self, history: History) -> Iterator[Finding]:
         # Each check is {step, layers: {name: [distinct units, units]}}.
-        checks = history.facts.get("duplicates", [])
+        checks = _constants(history) if history.is_glance else history.facts.get("duplicates", [])
         graph = history.graph
 
         def copies(check: dict) -> list[str]:
@@ -38,7 +39,7 @@ class SymmetricUnits(Rule):
                 and not graph.is_final(name)
             ]
 
-        waited = PATIENCE / 2 * history.facts.get("accumulation", 1)
+        waited = 0 if history.is_glance else PATIENCE / 2 * history.facts.get("accumulation", 1)
         proof = [check for check in checks if check["step"] >= waited and copies(check)]
         # A kernel that starts at zero stays so until the learning rate leaves zero.
         if not proof or not (history.metric("learning_rate") != 0).any():
@@ -46,15 +47,25 @@ class SymmetricUnits(Rule):
         layers = sorted(copies(proof[-1]), key=graph.place.__getitem__)
         distinct, count = proof[-1]["layers"][layers[0]]
         later = [check["step"] for check in checks if check["step"] > proof[-1]["step"]]
-        others = f" So it is in {listed(layers[1:])}." if layers[1:] else ""
+        units = "all alike" if distinct == 1 else f"copies of {distinct:,}"
+        still = f", still at step {proof[-1]['step']:,}" if proof[-1]["step"] else ""
+        others = f" The same holds for {listed(layers[1:])}." if layers[1:] else ""
         yield self.finding(
             Episode(checks[0]["step"], 0, 0, later[0] if later else None),
             layers,
-            f"{layers[0]}: its {count:,} units are copies of "
-            f"{'one' if distinct == 1 else f'{distinct:,}'}, still at step {proof[-1]['step']:,}."
-            + others,
-            "Give the kernel a random initialiser, such as glorot_uniform, not zeros or a constant.",
+            f"{layers[0]}: its {count:,} units are {units}{still}.{others}",
+            "Give the kernel a random initialiser, such as glorot_uniform, not a constant.",
             {"panel": "histograms", "kind": "weight"},
             units=count,
             distinct=distinct,
         )
+
+
+def _constants(history: History) -> list[dict]:
+    """What one frame can tell: the kernels that hold one value. Zero is often meant."""
+    layers = {}
+    for tensor, row in zip(history.schema.tensors, history.stats[0], strict=True):
+        is_kernel = tensor.kind == "weight" and tensor.name.endswith("/kernel") and tensor.shape
+        if is_kernel and row[stats.MIN] == row[stats.MAX] != 0 and tensor.shape[-1] != 1:
+            layers[tensor.layer] = [1, tensor.shape[-1]]
+    return [{"step": 0, "layers": layers}]

@@ -1,5 +1,6 @@
 """Inputs far from unit size that reach a trained layer as they are."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -27,49 +28,60 @@ class UnscaledInput(Rule):
     rms: float = 20.0  # of the input
 
     def find(self, history: History) -> Iterator[Finding]:
-        graph, first = history.graph, history.stats[0]
-        for weighted in graph.trained[:8]:
-            name = graph.measured(weighted)
-            if name is None or not history.inputs or not _reads_input(history, name):
-                continue
-            row = history.schema.own("activation", name)[0]
-            given = history.inputs[int(np.nan_to_num(first[history.inputs, stats.RMS]).argmax())]
-            size, out = first[given, stats.RMS], first[row, stats.RMS]
-            saturated = history.rates[0, row, units.SATURATED]
-            if _normalises(history, name) or any(
-                _normalises(history, n) for n in graph.after(name)
-            ):
-                continue
-            # A pretrained layer expects whatever scale it was trained on.
-            bias = history.schema.index.get(("weight", f"{weighted}/bias"))
-            if bias is not None and first[bias, stats.STD] > 0 and not history.untrained:
-                continue
-            if size > self.rms and (out > self.rms / 4 or saturated > 0.25):
-                shows = history.stats[:, given, stats.RMS] > self.rms / 2
-                episode = history.episode(shows, shows)
-                effect = (
-                    f"{saturated:.0%} of the outputs of {name} start saturated"
-                    if saturated > 0.25
-                    else f"the output of {name} starts with an rms of {out:.3g}"
-                )
-            else:
-                shows = always(history.stats[:, given, stats.ABS_MAX] < 0.2 / self.rms)
+        if not history.inputs:
+            return
+        sizes = np.nan_to_num(history.stats[0, history.inputs, stats.RMS])
+        row = history.inputs[int(sizes.argmax())]
+        given = history.stats[:, row]
+        size, tiny = given[0, stats.RMS], always(given[:, stats.ABS_MAX] < 0.2 / self.rms)
+        if not (size > self.rms or (tiny[0] and size > 0)):
+            return
+        for name, drive in _first_layers(history, size):
+            if size <= self.rms:
                 failing = (history.loss.level > 0.9) & history.waited(2 * PATIENCE)
-                episode = history.episode(shows, failing & (0 < size < 1) & history.untrained)
-                effect = f"too little reaches {name} to learn from"
+                episode = history.episode(tiny, failing)
+            else:
+                shows = given[:, stats.RMS] > self.rms / 2
+                episode = history.episode(shows, shows & (drive > self.rms / 4))
             if episode:
                 yield self.finding(
                     episode,
                     [name],
-                    f"The input is not scaled: it runs from {first[given, stats.MIN]:.3g} to "
-                    f"{first[given, stats.MAX]:.4g} (rms {size:.3g}), so {effect}.",
+                    f"The input is not scaled: it runs from {given[0, stats.MIN]:.3g} to "
+                    f"{given[0, stats.MAX]:.4g} (rms {size:.3g}), so {name} starts on values of "
+                    f"about {drive:.3g}, not about 1.",
                     "Bring it near unit size: start the model with Rescaling(1 / 255) for images, "
                     "or with an adapted Normalization layer for features.",
                     {"panel": "histograms", "kind": "activation"},
                     rms=size,
-                    output_rms=out,
+                    output_rms=drive,
                 )
                 return
+
+
+def _first_layers(history: History, size: float) -> Iterator[tuple[str, float]]:
+    """The fresh layers that take the input as it is, each with the size of its weighted sums."""
+    graph, schema, first = history.graph, history.schema, history.stats[0]
+    for weighted in graph.trained[:8]:
+        name = graph.measured(weighted)
+        if name is None or not _reads_input(history, name):
+            continue
+        if any(_normalises(history, other) for other in (name, *graph.after(name))):
+            continue
+        # A pretrained layer expects whatever scale it was trained on.
+        bias = schema.index.get(("weight", f"{weighted}/bias"))
+        if not history.untrained and (bias is None or first[bias, stats.STD] > 0):
+            continue
+        output = schema.own("activation", name)[0]
+        drive = first[output, stats.RMS]
+        kernel = schema.index.get(("weight", f"{weighted}/kernel"))
+        # A bounded output hides its sums, so we work them out from the kernel.
+        if kernel is not None and history.rates[0, output, units.SATURATED] >= 0:
+            *fan_in, _ = schema.tensors[kernel].shape
+            several = len(history.inputs) > 1  # and this layer may read another
+            if not several or history.rates[0, output, units.SATURATED] > 0.25:
+                drive = size * first[kernel, stats.RMS] * math.prod(n or 1 for n in fan_in) ** 0.5
+        yield name, drive
 
 
 def _normalises(history: History, name: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...run import stats
 from ...run.finding import Finding
-from ..history import History
+from ..history import Episode, History
 from ..rule import PATIENCE, Rule, times
 
 
@@ -31,53 +31,59 @@ class UpdatesTooLarge(Rule):
 
     def find(self, history: History) -> Iterator[Finding]:
         weights, updates = history.graph.kernels.T
-        norms = history.stats[:, weights, stats.NORM]
         # A kernel that starts at or near zero has to grow, and a frozen one cannot.
         usable = history.stats[0, weights, stats.RMS] > 1e-3
         usable &= (history.stats[:, updates, stats.NORM] > 0).any(0)
         if not usable.any():
             return
-        weights, norms = weights[usable], norms[:, usable]
-        ratios = np.nan_to_num(history.stats[:, updates[usable], stats.NORM] / norms)
-        ratio, size = np.median(ratios, axis=1), np.median(norms / norms[0], axis=1)
-        # Between frames, growth gives a lower bound on the steps that were not sampled.
-        pace = np.diff(np.log(size), prepend=0) / np.diff(history.steps, prepend=-1)
-        violent = np.fmax(ratio, pace) >= self.ratio
-        if not violent.any():
-            return
-        start = int(violent.argmax())
-        before = max(start - 1, 0)
-        growth, loss = size / size[before], history.loss
-        shows = np.arange(len(size)) >= start
-        if loss.known:
-            shows &= ~(loss.good & history.waited(PATIENCE))
-            spiked = loss.peak > 3 * np.fmax(abs(loss.first), loss.chance)
-            proves = (growth >= self.growth) & (loss.stalled | spiked)
-        else:
-            proves = growth >= 2 * self.growth
-        waited = history.waited(2 * PATIENCE) | (
-            growth >= 4 * self.growth
-        ) & loss.stalled & history.waited(PATIENCE / 2)
-        if episode := history.episode(shows, proves & waited):
-            at = episode.frame
-            order = np.argsort(-norms[at] / norms[before])
-            layers = dict.fromkeys(history.schema.tensors[row].layer for row in weights[order])
-            rate = history.metric("learning_rate")[start]
-            peak = np.fmax(ratio, pace)[: at + 1].max()
-            yield self.finding(
-                episode,
-                list(layers)[:3],
-                f"Updates are too large: one step moved the median kernel by {peak:.0%} of its "
-                f"norm, and by step {history.steps[at]:,} it had grown {times(growth[at])} times."
-                + loss.describe(at),
-                "Lower the learning rate"
-                + (
-                    f" from {rate:.3g} to about {rate * min(0.02 / peak, 0.1):.1g}"
-                    if rate > 0
-                    else ""
-                )
-                + ", or warm it up.",
-                {"panel": "weight-norms"},
-                ratio=peak,
-                growth=growth[at],
+        weights, steps, loss = weights[usable], history.steps, history.loss
+        norms = history.stats[:, weights, stats.NORM]
+        ratio = np.median(np.nan_to_num(history.stats[:, updates[usable], stats.NORM] / norms), 1)
+        size = np.median(norms / norms[0], axis=1)
+        spike = loss.highest > 3 * np.fmax(abs(loss.first), loss.chance)
+        # Weights that leap between two frames show a blow-up on steps that were not sampled.
+        leap = size / np.append(size[0], size[:-1]) >= self.growth
+        violent = (ratio >= self.ratio) | (leap & spike)
+        for start in np.flatnonzero(violent & ~np.append(False, violent[:-1])):
+            before, since = max(start - 1, 0), np.arange(len(steps)) >= start
+            growth = size / size[before]
+            peak = np.maximum.accumulate(np.where(since, ratio, 0))
+            wild = (peak >= 3 * self.ratio) | leap[start]
+            spiked = np.logical_or.accumulate(spike & since)
+            # A high rate that learns well is a choice. Growth over a long time is no sign at all.
+            soon = np.append(0, steps[:-1]) < steps[start] + 4 * PATIENCE
+            shows = since & ~(loss.level < np.where(wild & spiked, 0.2, 0.5))
+            failed = wild & loss.stalled & ~(loss.fall > 0.25) & (growth >= 1.5 * self.growth)
+            proves = soon & (growth >= self.growth) & (spiked | failed)
+            proves &= np.where(
+                wild & spiked & loss.stalled,
+                history.waited(PATIENCE / 2),
+                history.waited(2 * PATIENCE),
             )
+            # A trained model's loss is still low on the step that ruins it.
+            shows[start : start + 2] = True
+            if episode := history.episode(shows, proves & ~(loss.level < 0.2)):
+                at = episode.frame
+                order = weights[np.argsort(-norms[at] / norms[before])]
+                layers = dict.fromkeys(history.schema.tensors[row].layer for row in order)
+                yield self._describe(history, episode, list(layers)[:3], peak[at], growth[at])
+                return
+
+    def _describe(
+        self, history: History, episode: Episode, layers: list[str], ratio: float, growth: float
+    ) -> Finding:
+        at = episode.frame
+        rate = history.metric("learning_rate")[: at + 1].max()
+        step = f" One step moved it by {ratio:.0%} of its norm." if ratio >= self.ratio else ""
+        lower = rate * min(0.02 / max(ratio, self.ratio), 0.1)
+        amount = f" from {rate:.3g} to about {lower:.1g}" if rate > 0 else ""
+        return self.finding(
+            episode,
+            layers,
+            f"Updates are too large: by step {history.steps[at]:,} the median kernel had grown "
+            f"{times(growth)} times.{step}{history.loss.describe(at)}",
+            f"Lower the learning rate{amount}, or warm it up.",
+            {"panel": "weight-norms"},
+            ratio=ratio,
+            growth=growth,
+        )

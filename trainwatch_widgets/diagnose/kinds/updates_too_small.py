@@ -20,7 +20,7 @@ class UpdatesTooSmall(Rule):
     def find(self, history: History) -> Iterator[Finding]:
         weights, updates = history.graph.kernels.T
         loss = history.loss
-        if not len(weights):
+        if not len(weights) or history.is_glance:
             return
         norms = history.stats[:, weights, stats.NORM]
         moved = history.stats[:, updates, stats.NORM]
@@ -44,11 +44,12 @@ class UpdatesTooSmall(Rule):
                 fix += f" from {rate[at]:.3g} by {times(min(1e-3 / ratio[at], 1e4))} times or so"
             if rate[at] < rate[0] / 10:
                 fix = f"The rate has fallen from {rate[0]:.3g} to {rate[at]:.3g}: slow its schedule"
+            most = f" by more than {ratio[at]:.1e} of its norm in a step" if ratio[at] else ""
+            flatness = ", and the loss is flat" if loss.known else ""
             yield self.finding(
                 episode,
                 [],
-                f"Updates are too small: no kernel moves by more than {ratio[at]:.1e} of its norm "
-                f"in a step{', and the loss is flat' * loss.known}." + loss.describe(at),
+                f"Updates are too small: no kernel moves{most}{flatness}.{loss.describe(at)}",
                 f"{fix}. Healthy updates are often near 1e-3 of the weights.",
                 {"panel": "update-ratio"},
                 ratio=ratio[at],

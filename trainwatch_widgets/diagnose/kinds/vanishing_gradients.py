@@ -34,8 +34,9 @@ class VanishingGradients(Rule):
         # One sudden step down is a gate or a zero initialiser, not fading.
         gradual = np.fmax.reduce(np.diff(logs, axis=1), axis=1) < 0.8 * drop
         shows = ratio < self.ratio
-        lasting = shows & np.append(False, shows[:-1])
-        proves = lasting & gradual & history.loss.stalled & history.waited(2 * PATIENCE)
+        proves = (
+            history.twice(shows) & gradual & history.loss.stalled & history.waited(2 * PATIENCE)
+        )
         if episode := history.episode(shows, proves):
             at = episode.frame
             faint = np.flatnonzero(envelope[at] < self.ratio * envelope[at, -1])
