@@ -61,6 +61,7 @@ def app(jupyter, page):
         page.locator(".tw-app-start").click()
         page.locator(".trainwatch", has_text=preset).wait_for()
         page.locator(".tw-app-status", has_text="Finished").wait_for()
+        print(f"  {preset}: {page.locator('.tw-finding').all_inner_texts()[:1]}", flush=True)
 
 
 def peak_memory(visit, browser, repo, python, home):

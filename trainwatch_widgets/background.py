@@ -4,11 +4,11 @@ import atexit
 import inspect
 import logging
 import threading
-import traceback
 from typing import TYPE_CHECKING, Any
 
 import keras
 
+from .capture.observers import describe
 from .steering import Steering
 
 if TYPE_CHECKING:
@@ -155,11 +155,11 @@ class BackgroundFit:
             self._ended.set()
 
     def _report(self, error: BaseException) -> None:
-        text = "".join(traceback.format_exception_only(error)).strip()
-        _log.error("Background training failed; wait() raises the exception. %s", text)
-        self._watch._end("failed", text)
+        self._watch._end("failed", error)
         # The Watch ends a fit once: an error before its first hook or after its last needs this.
-        self._watch.run._store.update_info(status="failed", error=text, remaining=None)
+        self._watch.run._store.update_info(status="failed", error=describe(error), remaining=None)
+        self._watch._recorder.publish()
+        _log.error("Background training failed, and wait() raises this: %s", describe(error))
 
 
 @atexit.register

@@ -1,8 +1,6 @@
 """Streams a Run to its file while it trains."""
 
-import atexit
 import errno
-import logging
 import os
 import sqlite3
 import threading
@@ -17,9 +15,6 @@ from .run.file.writer import Writer, taken
 INTERVAL = 1.0  # seconds between commits
 _RETRY = 5.0  # and after one that failed
 
-_log = logging.getLogger("trainwatch_widgets")
-_begun: "weakref.WeakSet[Streaming]" = weakref.WeakSet()
-
 
 class Streaming(Observer):
     """Commits from a thread of its own, so that a slow disk or a reader never holds up a step."""
@@ -32,24 +27,24 @@ class Streaming(Observer):
         self._store = run._store
         self._writer = Writer(self._store, self.path, overwrite)
         self._ended: threading.Event | None = None
-        self._warned = False
+        self._begun = self._warned = False
 
     def on_begin(self, training: Training) -> None:
-        if self not in _begun:
+        if not self._begun:
             try:
                 self._writer.commit()
             except (OSError, sqlite3.Error) as error:
                 if not _is_full(error):
                     raise
                 self._warn(error)
-            _begun.add(self)
+            self._begun = True
         if self._ended is None:
             self._ended = threading.Event()
             arguments = (weakref.ref(self), self._ended)
             threading.Thread(None, _stream, "trainwatch-file", arguments, daemon=True).start()
 
     def on_publish(self) -> None:
-        if self._ended is None and self in _begun:  # something was added after training
+        if self._ended is None and self._begun:  # something was added after training
             self._commit(last=True)
 
     def on_end(self) -> None:
@@ -80,13 +75,11 @@ class Streaming(Observer):
                 if _is_full(error)
                 else f"{str(error).rstrip('.')}."
             )
-        text = (
+        self._store.warn(
             f"The run file {self.path.name} could not be written at step "
             f"{max(self._store.info['step'], 0):,}: {cause} Training goes on, and the file catches "
             "up if it can. The whole run is in memory: watch.run.save(path) writes it elsewhere."
         )
-        self._store.notice(text)
-        _log.warning(text)
 
 
 def _stream(target: "weakref.ref[Streaming]", ended: threading.Event) -> None:
@@ -94,15 +87,6 @@ def _stream(target: "weakref.ref[Streaming]", ended: threading.Event) -> None:
     while not ended.wait(wait) and (streaming := target()) is not None:
         wait = INTERVAL if streaming._commit() else _RETRY
         del streaming
-
-
-@atexit.register
-def _close_all() -> None:
-    """Keras tells no callback when an exception ends `fit`, and the script with it."""
-    for streaming in list(_begun):
-        if streaming._store.info["status"] in database.LIVE:
-            streaming._store.update_info(status="interrupted", remaining=None)
-        streaming.on_end()
 
 
 def _check_writable(path: Path, overwrite: bool) -> None:

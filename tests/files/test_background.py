@@ -174,7 +174,7 @@ def answers(run):
     names += ("records", "skipped", "notices", "events", "findings")
     found = {name: getattr(run, name) for name in names}
     calls = [("contributions", mode) for mode in ("log", "share", "update")]
-    calls += [("metric", name, per) for name in run.metrics for per in (None, "epoch")]
+    calls += [("metric", "loss", "epoch"), *(("metric", name) for name in run.metrics)]
     calls += [("record", name) for name in run.records]
     calls += [("series", "weight", None, "distance"), ("series", "update", "conv", "ratio")]
     for source in ("training", "probe"):

@@ -126,5 +126,3 @@ def test_a_full_disk_warns_once_and_the_file_catches_up(path, room, pytestconfig
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("the disk is full") == 1
     assert list(path.parent.iterdir()) == [path]
-    # The script left without ending its run, as it does when an exception escapes `fit`.
-    assert load(path).info["status"] == "interrupted"

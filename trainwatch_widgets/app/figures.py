@@ -44,11 +44,12 @@ class Accuracy:
             bq.Axis(scale=self._x, label="epoch", grid_lines="none", label_offset="28px"),
             bq.Axis(
                 scale=scales["y"],
-                orientation="vertical",
+                side="left",
                 tick_format=".0%",
                 tick_values=np.linspace(0, 1, 5),
             ),
         ]
+        axes[1].orientation = "vertical"  # bqplot 0.12 needs it; 0.13 takes no such argument
         margin = {"top": 8, "bottom": 36, "left": 44, "right": 12}
         figure = _figure([self.before, self.training, self.held_out], axes, margin)
         self._epochs, self._caption = axes[0], ipw.HTML()
@@ -93,19 +94,19 @@ class Predictions:
             scales=scales, default_size=90, fill=False, colors=[RED], stroke_width=1
         )
         margin = dict.fromkeys(("top", "bottom", "left", "right"), 8)
-        self._caption = ipw.HTML("The held-out samples appear here once training starts.")
+        self._caption = ipw.HTML()
         self.card = _card(
-            "Predictions", self._caption, _figure([self.points, self.wrong], [], margin)
+            "Held-out samples", self._caption, _figure([self.points, self.wrong], [], margin)
         )
 
     def reset(self, data: Dataset) -> None:
         self._truth, self._plane = data.held_y, data.plane
-        self._axes = "" if data.held_x[0].size == 2 else ", along the data's two main axes"
+        self._axes = "" if data.held_x[0].size == 2 else " (PCA view)"
         with self.points.hold_sync():
             self.points.x, self.points.y = self._plane.T
             self.points.colors = [GREY]
         self._ring(np.zeros(len(self._truth), bool))
-        self._caption.value = f"{len(self._truth)} held-out samples{self._axes}."
+        self._caption.value = f"{len(self._truth)} samples{self._axes}."
 
     def show(self, logits: np.ndarray) -> None:
         finite, predicted = np.isfinite(logits).all(1), logits.argmax(1)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 _NEEDS = {"voila": "voila", "ipykernel": "ipykernel", "sklearn": "scikit-learn"}
 _KERNEL = "trainwatch"
+_POLICY = "frame-ancestors 'self'; style-src 'self' 'unsafe-inline' blob:"
 _CELL = "from trainwatch_widgets.app import Playground\n\nPlayground()"
 
 
@@ -17,6 +18,7 @@ def launch(host: str, port: int, open_browser: bool) -> None:
     if missing := [package for module, package in _NEEDS.items() if not find_spec(module)]:
         raise ImportError(f"The app needs more packages: pip install {' '.join(missing)}")
     import nbformat
+    from traitlets.config import Config
     from voila.app import Voila
 
     with socket.create_server((host, port)) as probe:  # a busy port gets a plain error
@@ -34,14 +36,11 @@ def launch(host: str, port: int, open_browser: bool) -> None:
         cells = [nbformat.v4.new_code_cell(_CELL)]
         notebook = Path(folder, "app.ipynb")
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=metadata), notebook)
-        Voila.launch_instance(
-            [
-                str(notebook),
-                f"--Voila.ip={host}",
-                f"--port={port}",
-                f"--Voila.open_browser={open_browser}",
-                # Each tab has a kernel with TensorFlow in it: end those whose tab is gone.
-                "--MappingKernelManager.cull_idle_timeout=300",
-                "--MappingKernelManager.cull_interval=60",
-            ]
-        )
+        config = Config()
+        config.Voila.ip, config.Voila.port, config.Voila.open_browser = host, port, open_browser
+        # Voila's page waits for an icon font from a CDN, which the app does not use.
+        config.Voila.tornado_settings = {"headers": {"Content-Security-Policy": _POLICY}}
+        # Each tab has a kernel with TensorFlow in it: end those whose tab is gone.
+        config.MappingKernelManager.cull_idle_timeout = 300
+        config.MappingKernelManager.cull_interval = 60
+        Voila.launch_instance([str(notebook)], config=config)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as ipw
 import numpy as np
 
-from ..widgets import Dashboard
+from ..widgets.dashboard import Dashboard
 from .controls import Controls
 from .datasets import CREDITS, DATASETS
 from .figures import Accuracy, Predictions
@@ -46,6 +46,9 @@ class Playground(ipw.VBox):
         self._credit = ipw.HTML().add_class("tw-app-credit")
         ipw.dlink((controls.fields["data"], "value"), (self._credit, "value"), _credit)
         self._stage = ipw.VBox([ipw.HTML(_WELCOME).add_class("tw-app-welcome")])
+        self._figures = ipw.Box([self._accuracy.card, self._predictions.card])
+        self._figures.add_class("tw-app-figures")
+        self._main = ipw.VBox([self._stage]).add_class("tw-app-main")
         side = [
             ipw.HTML("<h3>Presets</h3>"),
             controls.preset,
@@ -56,10 +59,9 @@ class Playground(ipw.VBox):
             self._status,
             self._credit,
         ]
-        figures = ipw.Box([self._accuracy.card, self._predictions.card]).add_class("tw-app-figures")
         body = [
             ipw.VBox(side).add_class("tw-app-card").add_class("tw-app-side"),
-            ipw.VBox([self._stage, figures]).add_class("tw-app-main"),
+            self._main,
         ]
         style = resources.files(__package__).joinpath("style.css").read_text("utf-8")
         head = ipw.HTML(f"<style>{style}</style>{_TITLE}").add_class("tw-app-head")
@@ -89,6 +91,7 @@ class Playground(ipw.VBox):
         trial = Trial(self._controls.preset.value or "Your recipe", recipe, data)
         old, self._dashboard = self._dashboard, Dashboard(trial.watch)
         self._stage.children = [self._dashboard]
+        self._main.children = [self._stage, self._figures]
         if old is not None:
             old.layout.close()
             old.close()

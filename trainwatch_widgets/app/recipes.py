@@ -50,9 +50,9 @@ PRESETS = {
         "This is the picture to compare the others with.",
     ),
     "Dying ReLUs": Preset(
-        Recipe(depth=4, learning_rate=0.1),
+        Recipe(depth=12, learning_rate=0.03),
         "Steps this large push units below zero for every input, and from there no gradient "
-        "brings them back. Watch the channel map go dark, then try a learning rate of 0.001.",
+        "brings them back. Watch the channels fall silent, then try a learning rate of 0.001.",
     ),
     "Vanishing gradients": Preset(
         Recipe(

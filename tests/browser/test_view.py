@@ -1,0 +1,40 @@
+"""`trainwatch view` on a file that grows."""
+
+import re
+import sys
+
+import psutil
+from playwright.sync_api import expect
+
+import trainwatch_widgets as tw
+from tests.files.made import VERSION_1, until
+from trainwatch_widgets.run.file.writer import Writer
+
+
+def test_the_page_waits_for_the_file_follows_it_and_says_when_it_is_cut_off(serve, page, tmp_path):
+    path = tmp_path / "job é.trainwatch"
+    command = [sys.executable, "-m", "trainwatch_widgets", "view", path, "--wait", "--no-browser"]
+    server = serve([*command, "--port={port}"])
+    listening = [c for c in server.process.net_connections() if c.status == psutil.CONN_LISTEN]
+    assert {c.laddr.ip for c in listening} == {"127.0.0.1"}
+    page.goto(until(lambda: re.search(r"http://\S+", server.log))[0])
+    dashboard = page.locator(".trainwatch")
+    expect(dashboard).to_have_attribute("data-status", "waiting")
+
+    run = tw.load(VERSION_1)
+    store, writer = run._store, Writer(run._store, path, overwrite=False)
+    frames = store.tables["frames"].rows
+    for count, status in [(2, "training"), (4, "training"), (len(frames), "finished")]:
+        store.tables["frames"].rows = frames[:count]
+        store.update_info(status=status)
+        writer.commit()
+        expect(dashboard).to_have_attribute("data-frames", str(count))
+        expect(dashboard).to_have_attribute("data-status", status)
+    page.reload()
+    expect(dashboard).to_have_attribute("data-frames", str(len(frames)))
+    expect(page.locator("#lost")).to_be_hidden()
+
+    server.stop()
+    expect(page.locator("#lost")).to_be_visible()
+    expect(dashboard).to_have_attribute("data-frames", str(len(frames)))
+    assert page.errors == []

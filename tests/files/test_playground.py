@@ -1,0 +1,82 @@
+import gc
+import weakref
+from dataclasses import replace
+
+import ipywidgets
+import numpy as np
+import pytest
+
+from tests.files.made import until
+from trainwatch_widgets.app import Playground, models, recipes
+from trainwatch_widgets.app.controls import Controls
+from trainwatch_widgets.app.datasets import DATASETS
+from trainwatch_widgets.app.recipes import PRESETS, Recipe
+from trainwatch_widgets.app.trial import Trial
+
+
+@pytest.mark.parametrize(
+    ("preset", "kinds"),
+    [
+        ("Healthy", set()),
+        ("Dying ReLUs", {"dead_units"}),
+        ("Vanishing gradients", {"vanishing_gradients"}),
+        ("Exploding gradients", {"exploding_gradients", "non_finite"}),
+    ],
+)
+def test_each_preset_shows_its_fault(preset, kinds):
+    recipe = replace(PRESETS[preset].recipe, epochs=3)
+    trial = Trial(preset, recipe, DATASETS[recipe.data]())
+    trial.start(lambda *_: None)
+    accuracy = trial.fit.wait(180).history["val_accuracy"][-1]
+    assert {f.kind for f in trial.watch.run.findings if f.severity != "info"} == kinds
+    assert (accuracy > 0.9) == (preset == "Healthy")
+
+
+def test_every_choice_in_the_form_makes_a_model():
+    choices = {
+        "data": DATASETS,
+        "model": recipes.MODELS,
+        "activation": recipes.ACTIVATIONS,
+        "initialiser": recipes.INITIALISERS,
+        "optimizer": recipes.OPTIMIZERS,
+    }
+    for i in range(max(map(len, choices.values()))):
+        picked = {field: list(options)[i % len(options)] for field, options in choices.items()}
+        if picked["model"] == "Convolutional":
+            picked["data"] = Recipe.data
+        data = DATASETS[picked["data"]]()
+        logits = np.asarray(models.build(Recipe(**picked), data)(data.held_x))
+        assert logits.shape == (len(data.plane), len(data.classes))
+        assert np.isfinite(logits).all()
+
+
+def test_the_form_and_the_presets_agree():
+    controls = Controls()
+    for name, preset in PRESETS.items():
+        controls.preset.value = name
+        assert (controls.recipe, controls.hint.value) == (preset.recipe, preset.look_for)
+    controls.fields["model"].value = "Convolutional"
+    assert (controls.preset.value, controls.hint.value) == (None, recipes.CUSTOM)
+    controls.fields["data"].value = "Three spirals"
+    assert controls.recipe.model == "Dense"
+    controls.fields["data"].value = Recipe.data
+    assert controls.preset.value == "Exploding gradients"
+
+
+def test_a_new_run_leaves_nothing_of_the_old():
+    app = Playground()
+    app._controls.fields["depth"].value = 1
+    app._controls.fields["epochs"].value = 300
+    old, widgets = [], []
+    try:
+        for _ in range(3):
+            app._start.click()
+            until(lambda: app._trial.watch.run.info["step"] > 3)
+            gc.collect()
+            assert [ref() for ref in old] == [None] * len(old)
+            old += map(weakref.ref, (app._trial.network, app._trial.watch.run, app._dashboard))
+            widgets.append(len(ipywidgets.widgets.widget._instances))
+    finally:
+        app._stop.click()
+        until(lambda: "Stopped" in app._status.value)
+    assert len(set(widgets)) == 1
