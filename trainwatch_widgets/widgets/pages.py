@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 PAGES = 128
 _PAGE_BYTES = 512 << 10
+_JOINED = 24
 _MOST_WASTE = 512 << 10
 
 
@@ -55,10 +56,17 @@ class Pages:
     def _free_page(self) -> int:
         if 0 in self._live:
             return self._live.index(0)
-        # Joining the two smallest sends any one blob again only a logarithmic number of times.
-        freed, kept = sorted(range(PAGES), key=self._live.__getitem__)[:2]
-        self._write(kept, self._blobs[kept] | self._blobs[freed])
-        return freed
+        # Joining many small pages at once means that most blobs move only once.
+        kept, *others = sorted(range(PAGES), key=self._live.__getitem__)[:_JOINED]
+        blobs, size = dict(self._blobs[kept]), self._live[kept]
+        for page in others:
+            size += self._live[page]
+            if size > _PAGE_BYTES and page != others[0]:
+                break
+            blobs |= self._blobs[page]
+            self._write(page, {})
+        self._write(kept, blobs)
+        return others[0]
 
     def _write(self, page: int, blobs: Mapping[int, bytes | memoryview]) -> None:
         self._waste -= self._waste_in(page)

@@ -2,6 +2,9 @@
 
 const minus = (text: string): string => text.replaceAll("-", "−");
 
+const grouped = (text: string): string =>
+  text.replace(/^-?\d+/, (digits) => digits.replace(/\B(?=(\d{3})+$)/g, ","));
+
 /** A number to some significant digits: 0.0123, 1,240, 3.1e−7. */
 export function number(value: number, digits = 3): string {
   if (Number.isNaN(value)) return "–";
@@ -11,12 +14,11 @@ export function number(value: number, digits = 3): string {
   if (size < 0.9995e-3 || size >= 1e5) {
     return minus(value.toExponential(digits - 1).replace(/\.?0*e\+?/, "e"));
   }
-  return minus(size >= 1000 ? whole(value) : String(Number(value.toPrecision(digits))));
+  const kept = Math.max(digits, Math.floor(Math.log10(size)) + 1);
+  return minus(grouped(String(Number(value.toPrecision(kept)))));
 }
 
-export function whole(value: number): string {
-  return String(Math.round(value)).replace(/\B(?=(\d{3})+$)/g, ",");
-}
+export const whole = (value: number): string => grouped(String(Math.round(value)));
 
 /** A count in few characters: 950, 12.5k, 23.6M. */
 export function compact(value: number, digits = 3): string {

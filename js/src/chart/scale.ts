@@ -33,7 +33,7 @@ export function linear(from: number, to: number, label?: (value: number) => stri
     [low, high] = [low - pad, high + pad];
   }
   const size = Math.max(Math.abs(low), Math.abs(high));
-  const digits = Math.min(Math.ceil(Math.log10(size / Math.abs(tickStep(low, high, 10)))) + 1, 7);
+  const digits = Math.min(Math.ceil(Math.log10(size / Math.abs(tickStep(low, high, 10)))) + 1, 9);
   return {
     ...warped(low, high, Number, Number),
     ticks: (count) => ticks(low, high, count),
@@ -57,7 +57,7 @@ export function log(from: number, to: number): Scale {
   return {
     ...warped(low, high, Math.log, Math.exp),
     log: true,
-    label: (value) => number(value, span < 0.05 ? 4 : 3),
+    label: span < 0.7 ? linear(low, high).label : (value) => number(value),
     ticks(count) {
       if (span < 0.7) return ticks(low, high, count);
       const each = count / span;

@@ -3,6 +3,7 @@ import { computed } from "@preact/signals-core";
 import type { App } from "../app";
 import type { Frame } from "../chart/axes";
 import { whole, words } from "../chart/format";
+import type { Key } from "../chart/legend";
 import { lineChart, type Series } from "../chart/lines";
 import { extent } from "../chart/scale";
 import { type Box, columns, type Surface } from "../chart/surface";
@@ -165,7 +166,7 @@ export const curves: Panel = {
             .filter((each) => !each.unlisted)
             .map(({ label, run, dash }) => [label.slice(run.name.length + 2), dash]),
         );
-        const keys = app.comparing
+        const keys: Key[] | undefined = app.comparing
           ? [...styles].map(([label, dash]) => ({ label, dash }))
           : undefined;
         if (box.x === s.box.x)

@@ -1,0 +1,123 @@
+"""A widget in a bare page: the real bundle and the real traits, with the kernel's part by hand."""
+
+import base64
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+# Bytes arrive as Jupyter gives them: DataViews that start part-way into a buffer.
+MOUNT = """async ({source, state}) => {
+  const traits = {}, events = new EventTarget();
+  const update = (state) => {
+    for (const [name, value] of Object.entries(state)) {
+      const text = value?.base64 === undefined ? null : `xyz${atob(value.base64)}`;
+      const bytes = text && Uint8Array.from(text, (c) => c.charCodeAt(0));
+      traits[name] = bytes ? new DataView(bytes.buffer, 3) : value;
+    }
+    for (const name of Object.keys(state)) events.dispatchEvent(new Event(`change:${name}`));
+  };
+  update(state);
+  const model = {
+    get: (name) => traits[name],
+    set: (name, value) => update({[name]: value}),
+    on: (event, listener) => events.addEventListener(event, listener),
+    save_changes() {},
+    send: (message) => kernel.messages.push(message),
+  };
+  const url = URL.createObjectURL(new Blob([source], {type: "text/javascript"}));
+  const widget = (await import(url)).default();
+  widget.initialize({model});
+  const render = () => widget.render({model, el: document.querySelector("main")});
+  window.kernel = {traits, update, render, messages: [], end: render()};
+}"""
+SETTLE = "async () => { for (let i = 0; i < 4; i++) await new Promise(requestAnimationFrame); }"
+
+
+def encoded(state):
+    return {
+        name: {"base64": base64.b64encode(value).decode()} if isinstance(value, bytes) else value
+        for name, value in state.items()
+        if name not in ("_esm", "_css", "layout")
+    }
+
+
+class Shown:
+    def __init__(self, page, widget):
+        self.page, self.widget, self.outbox = page, widget, []
+        page.set_content(f"<!doctype html><style>{widget._css}</style><p>Outside</p><main></main>")
+        page.evaluate(MOUNT, {"source": widget._esm, "state": encoded(widget.get_state())})
+        widget.comm.send = lambda data, buffers: self.outbox.append(
+            data["state"] | {p: b for [p], b in zip(data["buffer_paths"], buffers, strict=True)}
+        )
+        self.root = page.locator(".trainwatch")
+        self.settle()
+
+    def settle(self):
+        self.page.evaluate(SETTLE)
+        assert self.page.errors == []
+
+    def deliver(self):
+        while self.outbox:
+            self.page.evaluate("(state) => kernel.update(state)", encoded(self.outbox.pop(0)))
+        self.settle()
+
+    def trait(self, name):
+        return self.page.evaluate("(name) => kernel.traits[name]", name)
+
+    def click(self, selector):
+        self.page.click(selector)
+        self.settle()
+
+    def choose(self, panel, label, value):
+        self.page.select_option(f"[data-panel={panel}] select[aria-label='{label}']", value)
+        self.settle()
+
+    def canvas(self, panel):
+        return self.page.locator(f"[data-panel={panel}] canvas")
+
+    def pixels(self, panel):
+        """The panel's canvas, as (height, width, 3)."""
+        url = self.canvas(panel).evaluate("(canvas) => canvas.toDataURL()")
+        image = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
+        return np.asarray(image.convert("RGB")).astype(int)
+
+    def point(self, panel, x, y):
+        """Move the pointer to a pixel of the canvas; x and y under 1 are shares of its size."""
+        self.canvas(panel).scroll_into_view_if_needed()
+        box = self.canvas(panel).bounding_box()
+        x, y = (x * box["width"] if x < 1 else x), (y * box["height"] if y < 1 else y)
+        self.page.mouse.move(box["x"] + float(x), box["y"] + float(y))
+
+    def hover(self, panel, x, y):
+        """The read-out there, as its title and a dict of its lines."""
+        self.point(panel, x, y)
+        return self.page.locator(".tw-tip").evaluate(
+            """(tip) => tip.hidden ? [null, {}] : [
+              tip.firstChild.textContent,
+              Object.fromEntries([...tip.querySelectorAll("div")].map(
+                (line) => [...line.querySelectorAll("span, b")].map((part) => part.textContent))),
+            ]"""
+        )
+
+    def says(self, panel):
+        return self.canvas(panel).get_attribute("aria-label")
+
+    def download(self, panel, kind):
+        menu = self.page.locator(f"[data-panel={panel}] [aria-label=Download]")
+        menu.click()
+        with self.page.expect_download() as download:
+            self.page.locator(f"[data-panel={panel}] .tw-menu").get_by_text(kind).click()
+        self.page.keyboard.press("Escape")
+        return Path(download.value.path()).read_bytes()
+
+    def table(self, panel):
+        return list(csv.DictReader(io.StringIO(self.download(panel, "CSV").decode("utf-8-sig"))))
+
+
+def bounds(pixels, colour):
+    """The left, top, right and bottom of the pixels that have exactly this colour."""
+    ys, xs = np.nonzero((pixels == colour).all(-1))
+    return xs.min(), ys.min(), xs.max() + 1, ys.max() + 1
