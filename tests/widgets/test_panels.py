@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -49,6 +51,10 @@ def test_a_push_is_one_message_and_closing_ends_them(name, known):
     assert head["infos"][0]["step"] == 29
     widget.close()
     assert known.store.listeners == []
+    closed = weakref.ref(widget)
+    del widget
+    gc.collect()
+    assert closed() is None
 
 
 def test_a_panel_sends_only_what_it_draws(known):

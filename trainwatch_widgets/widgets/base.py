@@ -83,8 +83,9 @@ class Panel(_Paged):
     - `height`: in pixels; None is the panel's own.
     """
 
-    _esm = STATIC / "widget.js"
-    _css = STATIC / "widget.css"
+    # As traits: anywidget ties a path or a string to every instance, which then lives for ever.
+    _esm = traitlets.Unicode((STATIC / "widget.js").read_text("utf-8")).tag(sync=True)
+    _css = traitlets.Unicode((STATIC / "widget.css").read_text("utf-8")).tag(sync=True)
 
     _layout: ClassVar[str]  # a key of js/src/shell/layouts.ts
     # The prefixes of the arrays that the panel draws, by table.
@@ -168,6 +169,8 @@ class Panel(_Paged):
         """Stop following the run, and free the widget's copy of it."""
         for run in self._runs:
             run._store.unsubscribe(self._push)
+        if self.comm is not None:
+            self.layout.close()
         super().close()
         self._runs, self._wire = (), None
 

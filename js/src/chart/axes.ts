@@ -61,7 +61,7 @@ export function axes(s: Surface, box: Box, x: Scale, y: Scale, options: AxesOpti
     if (Math.abs(at - previous) < 11.5) continue;
     previous = at;
     if (grid) s.rule(plot.x, at, plot.x + plot.w, at, s.theme.grid);
-    if (left) s.text(y.label(tick), plot.x - 5, at, { align: "right", most: left - 5 - title });
+    if (left) s.text(y.label(tick), plot.x - 6, at, { align: "right", most: left - 4 - title });
   }
   if (yTitle) {
     s.ctx.translate(box.x + 6, plot.y + plot.h / 2);

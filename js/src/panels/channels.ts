@@ -113,8 +113,9 @@ function drawRun(s: Surface, outer: Box, run: Run, rows: Row[], sorting: string)
   const facts = now && summary ? activityFacts(s, now, summary, "channel") : ["not measured"];
   const box = s.footer(outer, facts);
   const [left, right] = columns(box, [box.w > 420 ? 2.2 : 2.8, 1], 4);
-  // With more channels than pixels, only a sorted map shows the true share of the silent.
-  const sort = sorting === "auto" ? (count > box.h ? "activity" : "index") : sorting;
+  // Once rows are hairlines, only a sorted map shows the true share of the silent.
+  const sort =
+    sorting === "auto" ? (count > Math.max(box.h / 3, 64) ? "activity" : "index") : sorting;
   const order = ordered(sort, history, at, count);
   const numbers = bands(count, whole, true);
   timeMap(s, left, {

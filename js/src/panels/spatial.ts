@@ -36,7 +36,8 @@ export function drawPositions(s: Surface, box: Box, units: Units, colour: Colour
 
 function drawRun(s: Surface, outer: Box, run: Run, row: Row, units: Units, range: number[]): void {
   const { spatial, height, width } = units;
-  const box = s.footer(outer, activityFacts(s, units, summarise(spatial), "position"));
+  const summary = summarise(spatial);
+  const box = s.footer(outer, activityFacts(s, units, summary, "position"));
   const alive = blend(pack(s.theme.page), pack(s.theme.rule), 0.4);
   const mask: Colouring = (code) => (code === 0 ? DEAD : code === 255 ? MISSING : alive);
   const area = (slot: Box) => fitted(inset(slot, 14, 0, 0, 0), units);
@@ -53,6 +54,9 @@ function drawRun(s: Surface, outer: Box, run: Run, row: Row, units: Units, range
     s.text(caption, map.x + map.w / 2, map.y - 8, { align: "center", size: 10, most: slots[i].w });
     drawPositions(s, map, units, colour);
     s.outline(map, s.theme.grid);
+    if (i && !summary.silent && !units.spoiled) {
+      s.text("all alive", map.x + map.w / 2, map.y + map.h / 2, { align: "center", most: map.w });
+    }
     s.regions.push({
       box: map,
       hover(px, py) {

@@ -1,6 +1,8 @@
 /** Which panels each tab and each standalone widget holds, and how they are arranged. */
 import { computed, untracked } from "@preact/signals-core";
 import type { App } from "../app";
+import type { About } from "../data/documents";
+import type { Run } from "../data/run";
 import { within } from "../data/schema";
 import { channels } from "../panels/channels";
 import { contributions } from "../panels/contributions";
@@ -9,7 +11,7 @@ import { gradients, multiples } from "../panels/gradients";
 import { histograms } from "../panels/histograms";
 import { layer } from "../panels/layer";
 import { model } from "../panels/model";
-import { recordPanels } from "../panels/monitors";
+import { rank, recordPanels } from "../panels/monitors";
 import { overview } from "../panels/overview";
 import { formats, lossScale, precision } from "../panels/precision";
 import { spatial } from "../panels/spatial";
@@ -118,21 +120,33 @@ export const WIDGETS: Record<string, [Layout, number]> = {
 /** Panels that overlay the runs they compare, and so need no more width for them. */
 const OVERLAID = [depth, gradients, rates, lossScale];
 
-export const recordNames = (app: App): string[] =>
-  [...new Set(app.runs.flatMap((run) => Object.keys(run.document("records"))))].filter(
-    (name) => name !== "probe",
-  );
+/** The records that the widget shows, in the order of their panels. */
+function recordsOf(app: App): [name: string, about: About][] {
+  const wanted: string[] | null = app.model.get("_records");
+  return [...new Map(app.runs.flatMap((run) => Object.entries(run.document("records"))))]
+    .filter(([name]) => name !== "probe" && (!wanted || wanted.some((each) => within(name, each))))
+    .sort((a, b) => rank(a[1]) - rank(b[1]));
+}
 
-function recordLayout(app: App, wanted: string[] | null): Layout {
-  const panels = recordNames(app)
-    .filter((name) => !wanted || wanted.some((each) => within(name, each)))
-    .flatMap((name) => {
-      const abouts = app.runs.map((run) => run.document("records"));
-      return recordPanels(
-        name,
-        abouts.find((each) => Object.hasOwn(each, name))?.[name] ?? { view: "" },
-      );
-    });
+export const recordNames = (app: App): string[] => recordsOf(app).map(([name]) => name);
+
+/** A model with no spatial axes anywhere gives the room of the position map to its neighbour. */
+function withoutPositions(layout: Layout): Layout {
+  return layout.flatMap(([panel, across, down], i): Layout => {
+    const [next, more = 0] = layout[i + 1] ?? [];
+    return panel === spatial
+      ? []
+      : [[panel, next === spatial && more < 12 ? across + more : across, down]];
+  });
+}
+
+function isFlat({ schema }: Run): boolean {
+  const outputs = schema.tensors.filter((tensor) => tensor.kind === "activation");
+  return outputs.length > 0 && outputs.every((tensor) => tensor.shape.length <= 2);
+}
+
+function recordLayout(app: App): Layout {
+  const panels = recordsOf(app).flatMap(([name, about]) => recordPanels(name, about));
   return panels.map((panel, i) => [panel, i === panels.length - 1 && i % 2 === 0 ? 12 : 6]);
 }
 
@@ -145,7 +159,9 @@ export function board(
   const { app } = view;
   const element = h("div.tw-board");
   const name = computed(() => current()[0]);
-  const panels = computed(() => current()[1]);
+  const given = computed(() => current()[1]);
+  const flat = computed(() => given.value.length > 1 && app.runs.every(isFlat));
+  const panels = computed(() => (flat.value ? withoutPositions(given.value) : given.value));
   const records = computed(() =>
     name.value === "monitors" ? JSON.stringify(recordNames(app)) : "",
   );
@@ -153,7 +169,7 @@ export function board(
   scope.rebuild((inner) => {
     const [key, fixed, comparing] = [name.value, panels.value, app.comparing, records.value];
     untracked(() => {
-      const layout = key === "monitors" ? recordLayout(app, app.model.get("_records")) : fixed;
+      const layout = key === "monitors" ? recordLayout(app) : fixed;
       const cards = layout.map(([panel, across, down = 1], i) => {
         const { element } = new Card(view, inner, panel);
         const paired =

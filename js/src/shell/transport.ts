@@ -7,15 +7,21 @@ import { isOver } from "../panels/selection";
 import type { Scope } from "../reactive";
 import { h, icon, type Option, select, write } from "./dom";
 
+import { recordNames } from "./layouts";
+
 const NOTCHES = 1000;
 const REPLAY_MS = 8000;
 const AXES: Option[] = ["step", "epoch", "time", "log step"].map((name) => [name, `by ${name}`]);
 
 /** The rows that the cursor stops at. */
 function stops(app: App): Row[] {
-  const own: string[] | null = app.model.get("_records");
-  const tables = [...(own ?? []), "frames", "probe", ...Object.keys(app.run.document("records"))];
-  return tables.map((name) => app.run.rows(name)).find((rows) => rows.length) ?? [];
+  const { run } = app;
+  const shown = [app.model.get("_shows"), app.traits.setting("tab", "auto").value];
+  const tables = shown.includes("monitors")
+    ? recordNames(app)
+    : [run.frames.length ? "frames" : "probe"];
+  const rows = tables.flatMap((name) => run.rows(name)).sort((a, b) => a.step - b.step);
+  return rows.filter((row, i) => row.step !== rows[i + 1]?.step);
 }
 
 function stepBy(app: App, frames: number): void {
@@ -67,6 +73,7 @@ export function transport(app: App, scope: Scope): HTMLElement {
     type: "range",
     max: String(NOTCHES),
     "aria-label": "Time cursor",
+    title: "← → frames, ↑ ↓ layers, + − zoom, Space replay",
     oninput() {
       app.playing.value = false;
       app.seek(timeScale(app).from(slider.valueAsNumber / NOTCHES));
