@@ -32,7 +32,8 @@ class WrappedStep:
             program = Graph(code, models, specs=self._signature, **options)
             replay = lambda batch: code(*batch[0], **batch[1])  # noqa: E731
         self._driver = Driver(program, models, optimizers)
-        self._driver.cluster = cluster.join(models, recorder)
+        self._driver.cluster = workers = cluster.join(models, recorder)
+        program.weigh = workers.weigh
         self._training = Training(recorder.run, models, optimizers, False, replay)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

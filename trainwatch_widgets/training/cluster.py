@@ -45,8 +45,8 @@ def worker_count() -> int:
 def is_chief() -> bool:
     """Whether this process is the one that writes files and prints."""
     cluster, task = _read()
-    if not cluster or not task:
-        return True
+    if not cluster or task.get("type") not in ("chief", "worker"):
+        return True  # an evaluator answers to no one
     leader = "chief" if cluster.get("chief") else "worker"
     return task.get("type") == leader and int(task.get("index", 0)) == 0
 

@@ -102,7 +102,7 @@ class Keeper(keras.callbacks.Callback):
         if again:
             self._commit([(c, self._name(c)) for c in self._choose(again)], again)
             for store in self._stores():
-                store.publish()
+                active.publish(store)
         return list(self._kept)
 
     def _choose(self, candidates: Sequence[Checkpoint]) -> list[Checkpoint]:
@@ -173,6 +173,7 @@ class Keeper(keras.callbacks.Callback):
                 self._marks[now.path] = text
                 added.append(text)
         for store in self._stores():
+            active.flush(store)
             # The timeline names only files that exist.
             events = [
                 {**event, "text": renamed.get(event["text"], event["text"])}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..run import active
 from ..run.names import choose
 from .criteria import Criterion, Monitor
 from .keeper import Keeper, When
@@ -134,7 +135,7 @@ class ParetoFront(Keeper):
     def _record(self) -> None:
         if not self._kept:
             return
-        arrays = {
+        arrays: dict[str, np.ndarray] = {
             "values": np.array([c.scores for c in self._kept], np.float64),
             "epochs": np.array([c.epoch for c in self._kept], np.int32),
         }
@@ -152,6 +153,7 @@ class ParetoFront(Keeper):
                     copy += 1
                     name = f"pareto_front_{copy}"
                 self._records[store] = name
+            active.flush(store)
             store.record(self._records[store], arrays, about)
 
     def _draw(self) -> None:

@@ -48,6 +48,7 @@ class Progress(keras.callbacks.Callback):
         self._template = None if template is None else Template(template, "template")
         self._file = file
         self._bar: Any = None
+        self._first: int | None = None
         self._restart()
 
     def on_train_begin(self, logs: Any = None) -> None:
@@ -82,7 +83,7 @@ class Progress(keras.callbacks.Callback):
             self._bar.close()
         self._bar = None
         self._silent = not is_chief()
-        self._first: int | None = None
+        self._first = None
         self._done = self._reported = 0
         self._logs: dict[str, float] = {}
 

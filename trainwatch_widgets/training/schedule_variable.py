@@ -93,6 +93,7 @@ class ScheduleVariable(keras.callbacks.Callback):
         for store, newest in self._newest:
             # A Watch earlier in the list has read the logs already; a later one will see ours.
             if logs is None or _newest_epoch(store) is not newest:
+                active.flush(store)
                 store.add_metrics("epochs", max(store.info["step"], 0), {name: self._value})
 
 

@@ -54,7 +54,7 @@ class FrontScatter(bqplot.Figure):
             bqplot.Axis(
                 scale=scales[axis],
                 label=f"{name} ({better[modes[name]]})",
-                orientation="horizontal" if axis == "x" else "vertical",
+                side="bottom" if axis == "x" else "left",
                 label_offset="36px" if axis == "x" else "56px",
                 tick_format=".4~g",
                 grid_lines="none",
