@@ -70,7 +70,7 @@ def test_an_empty_run_says_what_is_missing():
 
 def test_the_still_has_a_picture_and_the_last_epochs_metrics(trained):
     watch, history = trained
-    data, _ = still(watch.run, picture=True)
+    data = still(watch.run, picture=True)
     assert f"val_loss {history.history['val_loss'][-1]:.4g}" in data["text/plain"]
     png = base64.b64decode(data["image/png"])
     assert Image.open(io.BytesIO(png)).width > 800
@@ -80,6 +80,6 @@ def test_the_still_has_a_picture_and_the_last_epochs_metrics(trained):
 def test_without_matplotlib_the_still_is_text_and_plot_says_what_to_install(trained, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.delitem(sys.modules, "trainwatch_widgets.widgets.picture", raising=False)
-    assert list(still(trained[0].run, picture=True)[0]) == ["text/plain"]
+    assert list(still(trained[0].run, picture=True)) == ["text/plain"]
     with pytest.raises(ImportError, match="pip install matplotlib"):
         trained[0].run.plot()

@@ -13,7 +13,7 @@ MOST_POINTS = 400  # each is an SVG element, so that it can be hovered while the
 _MOST_DOTS = 60
 _MOST_FLAGS = 60
 _BAND_OPACITIES = {"min to max": 0.12, "± std": 0.25}
-_BAND_DECADES = 2  # how far a band reaches below its line on a log axis
+_BAND_DEPTH = 10  # on a log axis, a band ends this many times below its line
 
 
 class CurveMarks:
@@ -78,7 +78,7 @@ class CurveMarks:
             traitlets.dlink((self.line, "colors"), (self._extras[name], "colors"))
             traitlets.dlink((self.line, "visible"), (self._extras[name], "visible"))
         if self._log:
-            band = np.maximum(band, np.nanmin(y) / 10**_BAND_DECADES)
+            band = np.maximum(band, np.nanmin(y) / _BAND_DEPTH)
         self._write(self._extras[name], x=x, y=np.where(np.isnan(y), np.nan, band))
 
     def _draw_flags(self, name: str, x: np.ndarray, height: float, **style: Any) -> None:

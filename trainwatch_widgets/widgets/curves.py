@@ -17,6 +17,8 @@ from .traces import HistoryTraces, MetricTraces, SeriesTraces, Trace
 
 Traces = MetricTraces | SeriesTraces | HistoryTraces
 
+_FEWEST_AUTO_TICKS = 8
+
 
 class Curves(bqplot.Figure):
     """Lines over time, as a bqplot Figure that you can restyle, add marks to and lay out.
@@ -65,6 +67,7 @@ class Curves(bqplot.Figure):
         self._placed: set[bqplot.Mark] = set()
         self._drawn: tuple[object, ...] = ()
         self._title = ""
+        self._ticks: list[int] | None = None
         self._drawing = threading.RLock()
         first = self._read(check_layer(self._runs, kwargs.get("layer")))
 
@@ -84,6 +87,7 @@ class Curves(bqplot.Figure):
         self._message = bqplot.Label(
             x=[0.5],
             y=[0.5],
+            text=[""],
             scales={"x": bqplot.LinearScale(min=0, max=1), "y": edge},
             colors=[QUIET],
             align="middle",
@@ -92,15 +96,19 @@ class Curves(bqplot.Figure):
         )
         y_label = "" if kind is None else next(iter(first))[1].replace("_", " ")
         self._axes = [
-            bqplot.Axis(scale=x, label=self._unit, grid_lines="none", tick_format=",~f"),
+            bqplot.Axis(
+                scale=x, label=self._unit, grid_lines="none", tick_format="~s", label_offset="36px"
+            ),
             bqplot.Axis(
                 scale=y, label=y_label, side="left", tick_format=".3~g", label_offset="55px"
             ),
         ]
+        self._axes[1].orientation = "vertical"  # bqplot 0.12 does not infer it from the side
         defaults = {
             "axes": self._axes,
             "fig_margin": {"top": 36, "bottom": 44, "left": 72, "right": 20},
             "layout": {"height": "320px", "min_width": "280px", "flex": "1 1 auto"},
+            "legend_location": "bottom-right" if kind else "top-right",
             "legend_style": {"stroke": "none", "fill-opacity": 0.7},
             "legend_text": {"font-size": "12px"},
             "title_style": {"font-size": "14px"},
@@ -162,9 +170,10 @@ class Curves(bqplot.Figure):
             self._curves[prefix + name].draw(trace)
         empty = not any(len(trace.x) for trace in traces.values())
         text = next(iter(self._traces.values())).why_empty(self.layer) if empty else ""
-        if self._message.text is None or self._message.text[0] != text:
+        if self._message.text[0] != text:
             self._message.text = np.array([text])
         self._retitle(traces)
+        self._keep_ticks_whole(traces)
         ours = [self._cursor, self._message, *(m for c in self._curves.values() for m in c.marks)]
         if new := [mark for mark in ours if mark not in self._placed]:
             self._placed.update(new)
@@ -188,9 +197,17 @@ class Curves(bqplot.Figure):
         if self._kind:
             title = f"{self._kind.replace('_', ' ')} of {self.layer or 'the whole model'}"
             if bands := dict.fromkeys(name for trace in traces.values() for name in trace.bands):
-                title += f" (shaded: {', '.join(reversed(bands))})"
+                title += f" ({', '.join(reversed(bands))})"
         if self.title == self._title:  # else the user has set their own
             self.title = self._title = title
+
+    def _keep_ticks_whole(self, traces: Mapping[tuple[str, str], Trace]) -> None:
+        """On a short axis, bqplot would put ticks between the steps."""
+        ends = [end for trace in traces.values() if len(trace.x) for end in trace.x[[0, -1]]] or [0]
+        first, last = int(min(ends)), int(max(ends))
+        ticks = list(range(first, last + 1)) if last - first < _FEWEST_AUTO_TICKS else None
+        if ticks != self._ticks:
+            self._axes[0].tick_values = self._ticks = ticks
 
     def _clicked(self, _mark: bqplot.Mark, event: Mapping[str, Any]) -> None:
         step = round(event["data"]["x"])

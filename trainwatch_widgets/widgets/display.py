@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..observer import Observer, Training
 from ..run import Run
-from .still import still
+from .still import stand_in, still
 
 if TYPE_CHECKING:
     from .dashboard import Dashboard
@@ -38,6 +38,7 @@ class Display(Observer):
         self._show = show
         self._execution: str | None = None  # the run of a cell in which it last showed itself
         self._output: Any = None  # IPython's handle on that output
+        self._stand_in: Any = None  # and on the one after it
         self._cell_is_running = False
         self._ended = False
         self._shown_ahead = False
@@ -88,12 +89,13 @@ class Display(Observer):
     def _show_in_jupyter(self, shell: Any) -> None:
         from IPython.display import display
 
-        execution = _cell()[1]
+        cell, execution = _cell()
         if self._output is not None and execution == self._execution:
             return
         self._execution = execution
         data, metadata = _bundle(_dashboard(self._run), self._run, picture=False)
         self._output = display(data, metadata=metadata, raw=True, display_id=True)
+        self._stand_in = display(stand_in(None), raw=True, display_id=True) if cell else None
         # A cell may call `fit` in a loop, so the picture is drawn once, when the cell ends.
         if threading.current_thread() is threading.main_thread() and not self._cell_is_running:
             self._cell_is_running = True
@@ -109,21 +111,22 @@ class Display(Observer):
         if self._output is not None and (shown := _shown.get(self._run)):
             data, metadata = _bundle(shown.dashboard, self._run, picture=True)
             self._output.update(data, metadata=metadata, raw=True)
+            if self._stand_in is not None:
+                self._stand_in.update(stand_in(data.get("image/png")), raw=True)
 
 
 def mimebundle(run: Run, **kwargs: Any) -> Bundle:
     """What a Run displays as: its Dashboard in a notebook, and text elsewhere."""
     marimo = _in_marimo()
     if not marimo and not _kernel_shell():
-        return still(run, picture=False)
+        return still(run, picture=False), {}
     at_rest = run.info["status"] not in ("waiting", "training", "paused")
     return _bundle(_dashboard(run), run, picture=at_rest and not marimo)
 
 
 def _bundle(dashboard: "Dashboard", run: Run, picture: bool) -> Bundle:
-    live_data, live_metadata = dashboard._repr_mimebundle_() or ({}, {})
-    data, metadata = still(run, picture)
-    return {**live_data, **data}, {**live_metadata, **metadata}
+    data, metadata = dashboard._repr_mimebundle_() or ({}, {})
+    return {**data, **still(run, picture)}, metadata
 
 
 def _dashboard(run: Run) -> "Dashboard":

@@ -60,7 +60,8 @@ def plot(run: Run) -> Figure:
         _heading(figure, run, notes, head + height)
         (loss, metric), (gradients, silence) = figure.subplots(2, 2)
         _curves(loss, run, "loss")
-        others = [n for n in run.metrics if n not in ("loss", "learning_rate") and n[:4] != "val_"]
+        others = [n for n in run.metrics if n != "loss" and not n.startswith("val_")]
+        others.sort(key=lambda name: (name == "learning_rate", name.startswith("running_")))
         _curves(metric, run, [*others, "learning_rate"][0])
         _gradients(gradients, run)
         _silence(silence, run)
@@ -168,7 +169,7 @@ def _silence(axes: "Axes", run: Run) -> None:
         return _say(axes, "no layer with an activation was recorded")
     activity = [run.activity(layer) for layer in layers]
     shares = np.array([getattr(a, rate) for a in activity])
-    _map(axes, run, layers, shares, "magma_r", Normalize(0, 1))
+    _map(axes, run, layers, shares, "Oranges", Normalize(0, 1))
     samples = f"newest frame: {max(a.samples[-1] for a in activity):,} samples"
     axes.set_title(samples, loc="right", size=7.5, weight="normal", color=_FAINT)
 

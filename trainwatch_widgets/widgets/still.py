@@ -3,9 +3,9 @@
 import base64
 import io
 import logging
+import uuid
 import warnings
 from importlib.util import find_spec
-from typing import Any
 
 from ..run import Run
 
@@ -16,15 +16,32 @@ _DPI = 100
 _log = logging.getLogger("trainwatch_widgets")
 
 
-def still(run: Run, picture: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Data and metadata by MIME type. Without matplotlib there is only text."""
-    data: dict[str, Any] = {"text/plain": text(run)}
+def still(run: Run, picture: bool) -> dict[str, str]:
+    """The still by MIME type. Without matplotlib there is only text."""
+    data = {"text/plain": text(run)}
     if picture and run.metrics and find_spec("matplotlib"):
         try:
             data["image/png"] = base64.b64encode(_png(run)).decode()
         except Exception:
             _log.warning("The run's summary picture could not be drawn.", exc_info=True)
-    return data, {}
+    return data
+
+
+def stand_in(png: str | None) -> dict[str, str]:
+    """An output to follow the widget's, which shows nothing itself.
+
+    In a trusted notebook whose kernel is gone, JupyterLab passes over the picture beside a widget
+    and says "model not found". This style puts the picture in that message's place.
+    """
+    mark = f"trainwatch-still-{uuid.uuid4().hex}"
+    lost = f".jp-OutputArea-child:has(+ * .{mark}) > .jp-OutputArea-output.lm-Panel:not(:has(*))"
+    style = (
+        f"{lost} {{ font-size: 0 }}"
+        f"{lost}::before {{ content: 'A picture of the run. Its Dashboard needs the kernel.';"
+        " display: block; font: 12px sans-serif; margin: 4px 0; opacity: 0.7 }"
+        f"{lost}::after {{ content: url(data:image/png;base64,{png}) }}"
+    )
+    return {"text/html": f'<style class="{mark}">{style if png else ""}</style>', "text/plain": ""}
 
 
 def text(run: Run) -> str:
