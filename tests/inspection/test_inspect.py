@@ -45,7 +45,9 @@ def test_training_afterwards_is_as_if_it_had_not_run():
         keras.utils.set_random_seed(0)
         inputs = L.Input((64,))
         hidden = L.Dropout(0.3)(L.BatchNormalization()(L.Dense(8)(inputs)))
-        model = keras.Model(inputs, [L.Dense(10, "softmax", name="a")(hidden), L.Dense(1, name="b")(hidden)])
+        model = keras.Model(
+            inputs, [L.Dense(10, "softmax", name="a")(hidden), L.Dense(1, name="b")(hidden)]
+        )
         model.compile("adam", [LOSS, "mse"])
         if inspected:
             tw.inspect(model, X, [Y, Y])

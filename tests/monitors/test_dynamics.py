@@ -118,7 +118,7 @@ def test_gradient_snr_at_extreme_sizes_and_past_a_skipped_step(scale):
     record, wide = watch.run.record("gradient_snr"), inputs.astype(float)
     expected = np.linalg.norm(wide.mean(0)) / np.linalg.norm(wide.std(0, ddof=1))
     assert record["total_snr"] == pytest.approx([expected], rel=1e-6)
-    assert record["samples"].tolist() == [[7]]
+    assert (record["samples"].tolist(), record["non_finite"].tolist()) == ([[7]], [[1]])
 
 
 def test_an_snr_gets_its_samples_when_the_watch_takes_few():

@@ -165,6 +165,8 @@ def test_a_run_that_goes_nan_is_measured_without_a_failure():
     assert len(watch.monitors) == 6
     assert watch.run.record("confusion")["non_finite"].tolist() == [90]
     assert np.isnan(watch.run.record("information_plane")["label"]).all()
+    assert watch.run.record("sign_flips")["non_finite"][0, 1] == 12
+    assert np.isnan(watch.run.record("gradient_snr")["total_snr"]).tolist() == [True]
 
 
 def test_mixed_precision():

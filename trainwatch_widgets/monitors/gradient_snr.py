@@ -39,20 +39,21 @@ class GradientSNR(StepMonitor):
                 self._sums[name].add(gradient)
 
     def _finish(self, step: int) -> None:
-        if not any(sums.count >= 2 for sums in self._sums.values()):
+        if not any(sums.count + sums.skipped >= 2 for sums in self._sums.values()):
             return  # an epoch of one step: go on gathering
         measured = {
-            name: (*sums.norms(), np.sqrt(_square(np.asarray(self._weights[name]))), sums.count)
+            name: (*sums.norms(), _norm(self._weights[name]), sums.count, sums.skipped)
             for name, sums in self._sums.items()
         }
         self._forget()
-        mean, std, size, samples = self._by_weight(measured, 4).T
+        mean, std, size, samples, skipped = self._by_weight(measured, 5).T
         known = np.isfinite(std)
         totals = [np.hypot.reduce(column[known]) for column in (mean, std, size)]
         arrays = {
             **_ratios("", mean, std, size),
             **_ratios("total_", *totals),
             "samples": np.nan_to_num(samples).astype(np.int32),
+            "non_finite": np.nan_to_num(skipped).astype(np.int32),
         }
         self._write(step, arrays, view="gradient_snr", weights=list(self._columns))
 
@@ -63,7 +64,7 @@ class _Sums:
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.total = np.zeros(shape)  # the pages of rows that no gradient reaches stay untouched
         self.squares = 0.0
-        self.count = 0
+        self.count = self.skipped = 0
 
     def add(self, gradient: Any) -> None:
         sparse = hasattr(gradient, "indices")
@@ -73,6 +74,8 @@ class _Sums:
             self.total[np.asarray(gradient.indices) if sparse else ...] += values
             self.squares += square
             self.count += 1
+        else:
+            self.skipped += 1
 
     def norms(self) -> tuple[float, float]:
         if self.count < 2:
@@ -86,6 +89,10 @@ def _square(values: np.ndarray) -> float:
     # Not np.dot: its threads would spin against TensorFlow's.
     flat = values.astype(np.float64, copy=False).ravel()
     return float(np.einsum("i,i", flat, flat))
+
+
+def _norm(weight: Any) -> float:
+    return np.sqrt(_square(np.asarray(weight)))
 
 
 def _ratios(prefix: str, mean: Any, std: Any, size: Any) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -140,9 +141,17 @@ def quantise(values: np.ndarray, clusters: int) -> np.ndarray:
 
     values = np.nan_to_num(values, nan=0, posinf=0, neginf=0)
     values = values / (abs(values).max() or 1)  # so that no square overflows or vanishes
-    with warnings.catch_warnings():
+    # One thread: it repeats exactly, and on busy cores it was 20 times as fast as two.
+    with warnings.catch_warnings(), _thread_pools().limit(limits=1):
         warnings.simplefilter("ignore", ConvergenceWarning)  # fewer distinct rows than clusters
         return KMeans(clusters, n_init=1, random_state=0).fit_predict(values)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController  # comes with scikit-learn
+
+    return ThreadpoolController()
 
 
 def mutual_information(a: np.ndarray, b: np.ndarray) -> float:

@@ -25,12 +25,13 @@ class SignFlips(StepMonitor):
             before, after = np.asarray(sample.weights[name]), np.asarray(sample.updated[name])
             # Compared, not multiplied: the product of two tiny weights is zero.
             flipped = ((before < 0) & (after > 0)) | ((before > 0) & (after < 0))
-            measured[name] = np.count_nonzero(flipped), before.size
+            measured[name] = np.count_nonzero(flipped), after.size, _non_finite(after)
         if measured:
-            count, size = self._by_weight(measured, 2).T
+            count, size, non_finite = self._by_weight(measured, 3).T
             arrays = {
                 "count": count,
                 "share": (count / size).astype(np.float32),
+                "non_finite": np.nan_to_num(non_finite).astype(np.float32),
                 "total_count": np.nansum(count),
                 "total_share": np.nansum(count) / np.nansum(size),
             }
@@ -38,3 +39,7 @@ class SignFlips(StepMonitor):
 
     def _finish(self, step: int) -> None:
         """Each step is written as it is sampled."""
+
+
+def _non_finite(values: np.ndarray) -> int:
+    return values.size - int(np.count_nonzero(np.isfinite(values)))

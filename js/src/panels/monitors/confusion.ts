@@ -43,6 +43,15 @@ export function mostConfused(mistakes: Mistake[], size: number): number[] {
   return [...chosen].sort((a, b) => a - b);
 }
 
+/** As much of the start of a name as fits. */
+function start(s: Surface, name: string, most: number): string {
+  let text = name;
+  for (let keep = Math.min(name.length, 40); keep > 1 && s.width(text, { size: 10 }) > most; ) {
+    text = `${name.slice(0, --keep)}.`;
+  }
+  return text;
+}
+
 function drawMatrix(s: Surface, box: Box, shown: Shown<About>, all: Mistake[], order: number[]) {
   const { run, row, about } = shown;
   const [support, correct, size] = [row.array("support"), row.array("correct"), order.length];
@@ -58,13 +67,22 @@ function drawMatrix(s: Surface, box: Box, shown: Shown<About>, all: Mistake[], o
   }
   const shares = counts.map((column) => column.map((count, i) => count / support[order[i]]));
   const ramp = s.theme.ramps.density;
+  // The square root keeps a few mistakes visible beside a full diagonal.
+  const rooted = ramp.map((_, i) => ramp[rung(Math.sqrt(i / 255))]);
   const absent = order.some((each) => !support[each]);
   const keys = absent ? [{ label: "no samples", special: MISSING }] : [];
-  const below = colourBar(s, box, ramp, linear(0, 1, percent), keys, "of the true class");
+  const below = colourBar(s, box, rooted, linear(0, 1, percent), keys, "of the true class");
   const label = (i: number) => about.classes[order[i]];
   const titles = { xTitle: "predicted", yTitle: "true", grid: false };
-  const frame = axes(s, below, bands(size, label), bands(size, label, true), titles);
-  // The square root keeps a few mistakes visible beside a full diagonal.
+  const left = Math.min(Math.max(...order.map((_, i) => s.width(label(i))), 30) + 26, box.w * 0.3);
+  // Where there is room for a few letters, every column has its name.
+  const named = size <= FEW && (below.w - left) / size >= 17;
+  const x = { ...bands(size, label), ...(named && { ticks: () => [] }) };
+  const frame = axes(s, below, x, bands(size, label, true), { ...titles, left });
+  for (let i = 0; named && i < size; i++) {
+    const [most, y] = [frame.box.w / size - 2, frame.box.y + frame.box.h + 11];
+    s.text(start(s, label(i), most), frame.px(i + 0.5), y, { align: "center", size: 10 });
+  }
   const colour = (share: number) =>
     Number.isNaN(share) ? MISSING : share ? ramp[rung(Math.sqrt(share))] : EMPTY;
   heatmap(s, frame.box, { columns: shares, count: size, colour });
@@ -102,7 +120,7 @@ function drawMatrix(s: Surface, box: Box, shown: Shown<About>, all: Mistake[], o
 }
 
 function drawMistakes(s: Surface, box: Box, classes: string[], mistakes: Mistake[]): void {
-  const heading = mistakes.length ? "true → predicted" : "No mistakes";
+  const heading = mistakes.length ? "true → predicted" : "No class is taken for another";
   s.text(heading, box.x, box.y + 7, { most: box.w });
   mistakes.slice(0, Math.floor(box.h / 15) - 1).forEach(([truth, guess, count], i) => {
     const [y, ink] = [box.y + 24 + i * 15, { colour: s.theme.ink }];
@@ -123,12 +141,13 @@ export function confusion(name: string): Panel[] {
     title: "Confusion",
     help: "Each row is a true class of the probe, and its cells show what the model predicted for it; whatever lies off the diagonal is a mistake.",
     mount(card, app) {
+      const count = () => aboutOf<About | undefined>(app.run, name)?.classes.length ?? 0;
+      const usual = () => (count() > 200 ? "worst" : "all");
       const options = (): Option[] => {
-        const many = (aboutOf<About | undefined>(app.run, name)?.classes.length ?? 0) > FEW;
-        const worst: Option[] = many ? [["worst", `${FEW} most confused`]] : [];
+        const worst: Option[] = count() > FEW ? [["worst", `${FEW} most confused`]] : [];
         return [["all", "all classes"], ...worst];
       };
-      const classes = card.select("Classes", card.setting("classes", "all"), options);
+      const classes = card.select("Classes", card.setting("classes", "auto"), options, usual);
       atCursor<About>(card, app, name, ownName(name, "confusion"), (s, box, shown) => {
         const { row, about } = shown;
         const size = about.classes.length;
@@ -139,6 +158,9 @@ export function confusion(name: string): Panel[] {
           [`accuracy ${share(scalar(row, "accuracy"))}`, s.theme.ink],
           `on ${plural(total(row.array("support")), "label")} of the probe`,
         ]);
+        if (spoiled && spoiled === total(row.array("support"))) {
+          return s.message("Every prediction is NaN or infinite.", above);
+        }
         const listed = size > 3 && above.w >= (size > FEW ? 300 : 400);
         const [left, right] = listed ? columns(above, [2, 1], 8) : [above];
         const order = classes() === "worst" ? mostConfused(mistakes, size) : range(size);

@@ -41,8 +41,9 @@ export function rebin(bins: Bins, low: number, high: number, count: number): Flo
   return out;
 }
 
-function drawBars(s: Surface, box: Box, run: Run, bins: Bins, unit: string): void {
+function drawBars(s: Surface, box: Box, run: Run, bins: Bins, unit: string) {
   const { counts } = bins;
+  if (!total(counts)) return s.message("No finite value to count at this step.", box);
   const top = Math.max(extent([counts]).high, 1);
   const y = { ...linear(0, top * 1.05, (value) => compact(value)) };
   const frame = axes(s, box, linear(bins.low, bins.high), y, { xTitle: unit });

@@ -22,6 +22,7 @@ interface About {
 
 const INTER = "inter-distance";
 const INTRA = "intra-spread";
+const NOT_FINITE = "Every sample has an output that is NaN or infinite.";
 const NO_CLASSES = "The probe has no class labels, so there are no classes to set apart.";
 
 /** What the picture was measured on. Returns the box above. */
@@ -30,7 +31,10 @@ function footer(s: Surface, box: Box, { row, about }: Shown<About>, shown = abou
   const facts: (string | [string, string])[] = [];
   if (spoiled) facts.push([`${plural(spoiled, "sample")} NaN/∞`, s.theme.spoiled]);
   if (shown < about.neurons) facts.push(`first ${whole(shown)} of ${whole(about.neurons)} neurons`);
-  return s.footer(box, [...facts, `on ${plural(total(row.array("support")), "probe sample")}`]);
+  const samples = total(row.array("support"));
+  if (samples) facts.push(`on ${plural(samples, "probe sample")}`);
+  if (about.classes.length < 2) facts.push("with no class labels");
+  return s.footer(box, facts);
 }
 
 function means(s: Surface, box: Box, shown: Shown<About>): void {
@@ -45,11 +49,12 @@ function means(s: Surface, box: Box, shown: Shown<About>): void {
   });
 }
 
-function neurons(s: Surface, box: Box, shown: Shown<About>): void {
+function neurons(s: Surface, box: Box, shown: Shown<About>) {
   const l1 = shown.row.array("l1");
   const silent = Array.from(l1.keys()).filter((i) => l1[i] === 0);
   const key = { label: `${whole(silent.length)} silent`, colour: s.theme.dead };
   const above = footer(s, box, shown, l1.length);
+  if (l1.every(Number.isNaN)) return s.message(NOT_FINITE, above);
   const below = legend(s, above, [
     { label: "mean |output|", colour: s.theme.accent, shape: "box" },
     ...(silent.length ? [{ ...key, shape: "ring" as const }] : []),
@@ -75,8 +80,11 @@ function neurons(s: Surface, box: Box, shown: Shown<About>): void {
 
 function values(s: Surface, box: Box, shown: Shown<About>) {
   const [zeros, others] = [scalar(shown.row, "zeros"), total(shown.row.array("counts"))];
-  if (!zeros && !others) return s.message("No output is finite.", footer(s, box, shown));
-  const above = s.footer(box, [`${percent(zeros / (zeros + others))} exactly zero, not drawn`]);
+  if (!zeros && !others) return s.message(NOT_FINITE, footer(s, box, shown));
+  const fact = zeros
+    ? `${percent(zeros / (zeros + others))} exactly zero, not drawn`
+    : "no exact zeros";
+  const above = s.footer(box, [fact]);
   distribution(s, above, shown, binsOf);
 }
 
@@ -105,17 +113,16 @@ export function embedding(name: string, any: Any): Panel[] {
     help,
     mount: (card, app) => atCursor<About>(card, app, name, layer, draw),
   });
-  const sparsity: Panel = {
-    name: "sparsity",
-    title: classes.length > 1 ? "Sparsity and separation" : "Sparsity",
-    help: "Sparsity is the mean absolute output, so lower is sparser; separation is the distance between class means over the spread within classes, so higher is better.",
+  const curve = (id: string, title: string, label: string, help: string): Panel => ({
+    name: id,
+    title,
+    help,
     mount(card) {
       card.subject(() => layer);
-      const lines = [lineOf("mean |output|", "sparsity"), lineOf("separation", "separation")];
-      card.draw((s) => overTime(s, s.box, name, lines.slice(0, classes.length > 1 ? 2 : 1)));
+      card.draw((s) => overTime(s, s.box, name, [lineOf(label, id)]));
     },
-  };
-  return [
+  });
+  const panels = [
     panel(
       "class_means",
       "Class means",
@@ -123,7 +130,7 @@ export function embedding(name: string, any: Any): Panel[] {
       "Each cell is a neuron's mean output for one class of the probe; rows that differ mean that the layer tells those classes apart.",
     ),
     panel(
-      "separation",
+      "class_distances",
       "Class distances",
       plane,
       "The mean L1 distance between class means against the spread within classes, both over the size of the means: a path up and to the left is a layer that learns to separate them.",
@@ -140,6 +147,18 @@ export function embedding(name: string, any: Any): Panel[] {
       values,
       "The histogram of the layer's outputs on the probe, without exact zeros: over time on the left, and at the cursor on the right.",
     ),
-    sparsity,
+    curve(
+      "sparsity",
+      "Sparsity",
+      "mean |output|",
+      "The layer's mean absolute output on the probe: lower is sparser.",
+    ),
+    curve(
+      "separation",
+      "Separation",
+      `${INTER} / ${INTRA}`,
+      "The distance between class means over the spread within classes: higher means that they are easier to tell apart.",
+    ),
   ];
+  return classes.length > 1 ? panels : panels.slice(2, 5);
 }

@@ -26,8 +26,8 @@ export function front(name: string, about: About): Panel[] {
       })).sort((a, b) => a.values[0] - b.values[0]);
       const [xs, ys] = [0, 1].map((k) => points.map(({ values }) => values[k]));
       const [x, y] = [xs, ys].map((values) => fit(extent([values]), false, 0.1));
-      const above = s.footer(box, [plural(count, "checkpoint"), `across: ${labels[0]}`]);
-      const frame = axes(s, above, x, y, { yTitle: labels[1] });
+      const above = s.footer(box, [plural(count, "checkpoint")]);
+      const frame = axes(s, above, x, y, { xTitle: labels[0], yTitle: labels[1] });
       if (width === 2) {
         // The stairs bound what the front beats.
         const corner = modes[0] === "min" ? 1 : 0;

@@ -1,4 +1,5 @@
 /** The gradient's signal-to-noise ratio, and the two norms that make it. */
+import { plural } from "../../chart/format";
 import { fitSeries, lineChart } from "../../chart/lines";
 import { extent, log } from "../../chart/scale";
 import type { Panel } from "../../shell/card";
@@ -17,7 +18,11 @@ export function gradientSnr(name: string): Panel[] {
         const fitted = fitSeries(s, chart.series, true);
         const y = log(Math.min(fitted.log ? fitted.low : 1, 0.7), Math.max(fitted.high, 1.6));
         const row = app.rowAt(app.run.rows(name));
-        const facts = row ? [`from ${extent([row.array("samples")]).high} sampled steps`] : [];
+        const [samples, skipped] = ["samples", "non_finite"].map((array) =>
+          row ? extent([row.array(array)]).high : 0,
+        );
+        const facts = samples ? [`from ${plural(samples, "sampled step")}`] : [];
+        if (skipped) facts.push(`${plural(skipped, "step")} with NaN/∞ left out`);
         const frame = lineChart(s, s.footer(s.box, facts), { ...chart, y });
         const [one, right] = [frame.py(1), frame.box.x + frame.box.w];
         s.rule(frame.box.x, one, right, one, s.theme.muted);

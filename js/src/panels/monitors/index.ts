@@ -18,8 +18,8 @@ const VIEWS = new Map<string, Panels>([
   ["embedding", embedding],
   ["reconstruction", reconstruction],
   ["information_plane", informationPlane],
-  ["gradient_snr", gradientSnr],
   ["weight_snr", weightSnr],
+  ["gradient_snr", gradientSnr],
   ["sign_flips", signFlips],
   ["scalar", scalars],
   ["histogram", histograms],
@@ -35,6 +35,14 @@ const unknown: Panels = (name, about) =>
   lone(name, about, "A record from a newer version of the library.", (card) =>
     card.draw((s) => s.message("This version cannot draw it. Read it with run.record(name).")),
   );
+
+const ORDER = [...VIEWS.keys()];
+
+/** Where a record's panels go: the built-in monitors in a fixed order, then the rest. */
+export function rank({ view }: About): number {
+  const rest = ORDER.indexOf("scalar");
+  return ORDER.includes(view) ? Math.min(ORDER.indexOf(view), rest) : rest;
+}
 
 export function recordPanels(name: string, about: About): Panel[] {
   return (VIEWS.get(about.view) ?? unknown)(name, about).map((panel) => ({

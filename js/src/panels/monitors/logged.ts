@@ -60,7 +60,7 @@ export function lines(name: string, about: About): Panel[] {
 }
 
 export const histograms = snapshot(
-  "The logged values: over time on the left, darker where there are more, and at the cursor on the right.",
+  "The logged values: over time on the left, and at the cursor on the right.",
   (s, box, shown) => {
     const [low, , , median, , , high] = shown.row.array("quantiles");
     const count = total(shown.row.array("counts"));

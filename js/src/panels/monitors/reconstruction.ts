@@ -22,6 +22,7 @@ interface About {
 }
 
 const CAPTION = 14;
+const GAP = 16;
 const WRONG = "wrong pixels an image";
 const decibels = (value: number): string =>
   value === Infinity ? "exact" : Number.isFinite(value) ? `${value.toFixed(1)} dB` : "NaN";
@@ -30,13 +31,13 @@ const decibels = (value: number): string =>
 export function tiles(box: Box, count: number, aspect: number): Box[] {
   let [across, best] = [1, -Infinity];
   for (let n = 1; n <= count; n++) {
-    const size = Math.min((box.w / n - 8) / aspect, box.h / Math.ceil(count / n) - CAPTION - 4);
+    const size = Math.min((box.w / n - GAP) / aspect, box.h / Math.ceil(count / n) - CAPTION - 4);
     if (size > best) [across, best] = [n, size];
   }
   const [w, h] = [box.w / across, box.h / Math.ceil(count / across)];
   return Array.from({ length: count }, (_, i) => {
     const [x, y] = [box.x + (i % across) * w, box.y + Math.floor(i / across) * h];
-    return { x, y, w: w - 8, h: h - 4 };
+    return { x, y, w: w - GAP, h: h - 4 };
   });
 }
 
@@ -112,7 +113,7 @@ function examples(s: Surface, box: Box, { run, row, about }: Shown<About>): void
     { label: "original", colour: s.theme.zero },
     { label: "reconstruction", colour: nth(s.theme, 0) },
   ];
-  const area = isImage ? inset(above, 2, -8, 0, 0) : inset(legend(s, above, keys), 2, -8, 0, 0);
+  const area = isImage ? inset(above, 2, -GAP, 0, 0) : inset(legend(s, above, keys), 2, -GAP, 0, 0);
   tiles(area, count, isImage ? (2 * shape[1]) / shape[0] : 3).forEach((tile, i) => {
     const [original, made] = sides.map((side) => side.subarray(i * size, (i + 1) * size));
     const [black, white] = about.range;

@@ -25,13 +25,25 @@ export function weightMenu(card: Card, app: App, name: string): () => string {
   return card.select("Weight", card.setting("weight", WHOLE_MODEL), options);
 }
 
+/** An array with an entry for each weight; infinity where NaN or infinity left no result. */
+export function columnOf(row: Row, array: string): ArrayLike<number> {
+  return row.memo(array, null, () => {
+    const spoiled = row.array("non_finite");
+    // A ratio stands if it has enough finite samples; a count of flips does not.
+    const stands = (value: number) => row.has("samples") && !Number.isNaN(value);
+    return Float64Array.from(row.array(array), (v, i) => (spoiled[i] && !stands(v) ? Infinity : v));
+  });
+}
+
 /** One weight's entry of an array, or its "total_" twin for the whole model. */
 export const entry =
   (name: string, array: string, weight: string) =>
-  (row: Row, run: Run): number =>
-    weight === WHOLE_MODEL
-      ? scalar(row, `total_${array}`)
-      : (row.array(array)[weightsOf(run, name).indexOf(weight)] ?? Number.NaN);
+  (row: Row, run: Run): number => {
+    const column = columnOf(row, array) as Float64Array;
+    if (weight !== WHOLE_MODEL) return column[weightsOf(run, name).indexOf(weight)] ?? Number.NaN;
+    const lost = row.array("non_finite").some((count, i) => count && column[i] === Infinity);
+    return lost ? Infinity : scalar(row, `total_${array}`);
+  };
 
 /** The whole model in ink, over a thin line for each weight; the selected layer's stand out. */
 export function everyWeight(
@@ -52,7 +64,7 @@ export function everyWeight(
       steps,
       label,
       layer,
-      values: rows.map((row) => row.array(array)[i] ?? Number.NaN),
+      values: rows.map((row) => columnOf(row, array)[i] ?? Number.NaN),
       colour: shade(theme.ramps.depth, i / Math.max(weights.length - 1, 1)),
       dash: label.endsWith("kernel") ? [] : [3, 2],
       width: chosen ? 1.75 : 1,
