@@ -113,7 +113,7 @@ def write_site(replay, folder):
         for message in messages:
             for name, value in message.items():
                 if isinstance(value, bytes):
-                    message[name] = {"at": file.tell(), "length": file.write(value)}
+                    message[name] = {"offset": file.tell(), "length": file.write(value)}
     (folder / "messages.json").write_text(json.dumps(messages))
     (folder / "widget.js").write_text(widget._esm, "utf-8")
     (folder / "bench.js").write_text(Path(__file__).with_suffix(".js").read_text())
@@ -128,7 +128,7 @@ class Tab:
         self.page.on("pageerror", lambda error: print("Error in the page:", error))
         self.page.goto(url)
         self.devtools = self.page.context.new_cdp_session(self.page)
-        self.devtools.send("Performance.enable")
+        self.devtools.send("Performance.enable", {"timeDomain": "threadTicks"})
         self.page.evaluate("async () => { window.bench = await import('./bench.js'); }")
         self.first_paint = self.call("mount")
 

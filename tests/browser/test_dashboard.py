@@ -2,6 +2,7 @@
 
 from dataclasses import asdict
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -59,9 +60,22 @@ def test_thinned_history_replaces_what_it_merged(show):
         shown.deliver()
     steps = [int(row["step"]) for row in shown.table("overview") if row["layer"] == "out"]
     assert steps == known.run.steps.tolist()
-    table = [row for row in shown.table("curves") if row["series"] == "loss of the batch"]
+    table = [row for row in shown.table("curves") if row["metric"] == "loss"]
     assert [int(row["step"]) for row in table] == known.run.metric("loss").steps.tolist()
     assert float(table[30]["value"]) == 9
+
+
+def test_a_spike_survives_in_a_curve_with_more_points_than_pixels(show):
+    run, losses = tw.Run(), np.ones(50_000)
+    losses[25_001] = 3
+    for steps in np.arange(len(losses)).reshape(100, -1):
+        run._store.add_metrics("batches", steps, {"loss": losses[steps]})
+    shown = show(tw.Dashboard(run))
+    ys, xs = np.nonzero(np.diff(shown.pixels("curves")[20:60, :, ::2]).squeeze() > 20)
+    assert (ys.min() < 12, np.ptp(xs) < 4) == (True, True)
+    assert xs.mean() == pytest.approx(510, abs=10)
+    readings = [shown.hover("curves", xs.mean() + dx, 0.5) for dx in np.arange(-1, 2, 0.5)]
+    assert ("step 25,001", "3") in [(title, at["loss of the batch"]) for title, at in readings]
 
 
 def test_zoom_is_linked_and_survives_a_new_view_and_a_reload(show):

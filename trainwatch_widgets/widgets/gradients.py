@@ -7,7 +7,7 @@ from .base import Panel
 class Gradients(Panel):
     """The model's gradient magnitude, each weight's gradient norm, and every layer's bands.
 
-    `part` is "all", "kernels" or "biases".
+    `part` is "auto", "all", "kernels" or "biases".
 
     Example:
         tw.Gradients(watch, part="kernels")

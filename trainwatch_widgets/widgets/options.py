@@ -41,8 +41,8 @@ class Whole(traitlets.TraitType[int | None, int | None]):
 
 
 def part() -> Choice:
-    """Which of a layer's weights are pooled."""
-    return Choice(("all", "kernels", "biases"))
+    """Which weights are shown. "auto" is all, but only kernels where lines would be too many."""
+    return Choice(("auto", "all", "kernels", "biases"))
 
 
 def source() -> Choice:

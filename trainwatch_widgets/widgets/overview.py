@@ -13,7 +13,7 @@ from .base import Panel
 class Overview(Panel):
     """A layers x time heatmap of one statistic, on one scale. A click selects a layer and a step.
 
-    `kind` and `statistic` are as in `run.series`; `part` is "all", "kernels" or "biases".
+    `kind` and `statistic` are as in `run.series`; `part` picks "kernels" or "biases".
 
     Example:
         tw.Overview(watch, kind="update", statistic="ratio")

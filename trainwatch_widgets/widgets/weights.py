@@ -7,7 +7,7 @@ from .base import Panel
 class Weights(Panel):
     """Each weight's norm, update ratio and distance from its start.
 
-    `part` is "all", "kernels" or "biases".
+    `part` is "auto", "all", "kernels" or "biases".
 
     Example:
         tw.Weights(watch, layer="dense")

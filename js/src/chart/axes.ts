@@ -7,6 +7,8 @@ import { type Box, inset, type Surface } from "./surface";
 
 /** The area inside the axes, and the maps between values and pixels. */
 export class Frame {
+  private readonly marked = new Set<number>();
+
   constructor(
     readonly box: Box,
     readonly x: Scale,
@@ -19,6 +21,12 @@ export class Frame {
 
   py(value: number): number {
     return this.box.y + (1 - this.y.to(value)) * this.box.h;
+  }
+
+  /** Whether no line has yet put this mark here. A NaN reaches hundreds of lines at once. */
+  firstMarkAt(x: number, atTop: boolean): boolean {
+    const place = 2 * Math.round(x / 5) + Number(atTop);
+    return !this.marked.has(place) && Boolean(this.marked.add(place));
   }
 
   vx(pixel: number): number {

@@ -78,6 +78,7 @@ export function line(s: Surface, frame: Frame, xs: Values, ys: Values, stroke: S
   for (let i = 0; i < dots.length; i += 2) ring(s, dots[i], dots[i + 1], stroke.colour, true);
   ctx.globalAlpha = 1;
   for (const [x, spoiled] of marks) {
+    if (!frame.firstMarkAt(x, spoiled)) continue;
     if (spoiled) cross(s, x, box.y + 3);
     else ring(s, x, box.y + box.h - 3, stroke.colour);
   }

@@ -26,6 +26,11 @@ export function warped(
   return { low, high, to: (v) => (forward(v) - start) / span, from: (u) => back(start + u * span) };
 }
 
+// Not through `warped`, whose calls cannot be inlined, since most points go through this one.
+function straight(low: number, high: number): Pick<Scale, "low" | "high" | "to" | "from"> {
+  return { low, high, to: (v) => (v - low) / (high - low), from: (u) => low + u * (high - low) };
+}
+
 export function linear(from: number, to: number, label?: (value: number) => string): Scale {
   let [low, high] = Number.isFinite(to - from) ? [from, to] : [0, 1];
   if (Math.abs(high - low) <= Math.abs(low) * 1e-6) {
@@ -35,7 +40,7 @@ export function linear(from: number, to: number, label?: (value: number) => stri
   const size = Math.max(Math.abs(low), Math.abs(high));
   const digits = Math.min(Math.ceil(Math.log10(size / Math.abs(tickStep(low, high, 10)))) + 1, 9);
   return {
-    ...warped(low, high, Number, Number),
+    ...straight(low, high),
     ticks: (count) => ticks(low, high, count),
     label: label ?? ((value) => number(value, Math.max(digits, 2))),
   };
@@ -97,7 +102,7 @@ export function symlog(low: number, high: number, knee: number): Scale {
 /** Item i covers i to i + 1. With `down`, the first is at the top of a vertical axis. */
 export function bands(count: number, name: (index: number) => string, down = false): Scale {
   return {
-    ...warped(down ? count : 0, down ? 0 : count, Number, Number),
+    ...straight(down ? count : 0, down ? 0 : count),
     label: (value) => name(Math.floor(value)),
     ticks(most) {
       const stride = Math.max(count <= most * 2.4 ? 1 : tickStep(0, count, most), 1);

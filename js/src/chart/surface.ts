@@ -182,13 +182,14 @@ export class Surface {
 
   /** Draw only inside a box. */
   clip(box: Box, draw: () => void): void {
+    const { font } = this;
     this.ctx.save();
     this.ctx.beginPath();
     this.ctx.rect(box.x, box.y, box.w, box.h);
     this.ctx.clip();
     draw();
     this.ctx.restore();
-    this.font = "";
+    this.font = font;
   }
 
   private snap(value: number): number {

@@ -60,7 +60,7 @@ const LIGHT = {
     depth: ramp(interpolateViridis, 0.14, 0.9),
     activity: ramp(interpolateBlues, 0.12, 0.95),
     density: outOf("#ffffff", ramp(interpolateYlGnBu, 0.18, 1)),
-    trouble: ramp(interpolateOranges, 0.02, 0.85),
+    trouble: outOf("#f4f6f9", ramp(interpolateOranges, 0.1, 0.85)),
     signed: ramp(interpolateRdBu, 1, 0),
   },
 };

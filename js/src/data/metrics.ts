@@ -1,4 +1,5 @@
 /** Scalar metrics, from the points of trainwatch_widgets/run/points.py. */
+import { greatest, least, sum } from "d3-array";
 import type { Row } from "./run";
 import { SPOILED } from "./stats";
 
@@ -10,36 +11,65 @@ export interface Metric {
   weights: Float64Array;
 }
 
-const joined = new WeakMap<Row[], Map<string, Metric>>();
-
 export function metricNames(rows: Row[]): string[] {
   const names = new Set<string>();
   for (const row of rows) for (const [name] of row.header.arrays) names.add(name);
   return [...names];
 }
 
-export function metric(rows: Row[], name: string): Metric {
-  const known = joined.get(rows) ?? new Map<string, Metric>();
-  joined.set(rows, known);
-  let out = known.get(name);
-  if (out) return out;
-  const length = rows.reduce((sum, row) => sum + row.array(name).length / 5, 0);
+type Point = [step: number, value: number, mean: number, weight: number];
+
+/** A row's points. Of each `width` steps only the lowest, highest and first non-finite stay. */
+function pointsOf(row: Row, name: string, width: number): Float64Array {
+  const columns = row.array(name);
+  const n = columns.length / 5;
+  const out: number[] = [];
+  let stretch: Point[] = [];
+  const close = () => {
+    const finite = stretch.filter(([, value]) => value !== SPOILED);
+    const ends = [least(finite, (p) => p[1]), greatest(finite, (p) => p[1])];
+    const spoiled = stretch.find(([, value]) => value === SPOILED);
+    const weight = sum(finite, (p) => p[3]);
+    const mean = sum(finite, (p) => p[2] * p[3]) / weight;
+    for (const point of stretch) {
+      if (point === spoiled) out.push(...point);
+      else if (ends.includes(point))
+        out.push(point[0], point[1], mean, weight / new Set(ends).size);
+    }
+    stretch = [];
+  };
+  for (let i = 0, step = row.firstStep; i < n; i++) {
+    step += columns[i];
+    const value = Number.isFinite(columns[n + i]) ? columns[n + i] : SPOILED;
+    const point: Point = [step, value, columns[2 * n + i], columns[3 * n + i]];
+    if (stretch.length && Math.floor(step / width) > Math.floor(stretch[0][0] / width)) close();
+    if (width > 2) stretch.push(point);
+    else out.push(...point);
+  }
+  close();
+  return new Float64Array(out);
+}
+
+/**
+ * A metric's points in some rows, thinned so that steps less than `resolution` apart may share
+ * them. Each row remembers its result for each `use`, so an update costs only its new rows.
+ */
+export function metric(rows: Row[], name: string, resolution = 1, use = "whole"): Metric {
+  const width = 2 ** Math.floor(Math.log2(Math.max(resolution, 1)));
+  const slot = `${use} ${name}`;
+  const parts = rows.map((row) => row.memo(slot, width, () => pointsOf(row, name, width)));
+  const length = sum(parts, (part) => part.length / 4);
   const [steps, values, means, weights] = [0, 1, 2, 3].map(() => new Float64Array(length));
   let at = 0;
-  for (const row of rows) {
-    const columns = row.array(name);
-    const n = columns.length / 5;
-    for (let i = 0, step = row.firstStep; i < n; i++, at++) {
-      step += columns[i];
-      steps[at] = step;
-      values[at] = Number.isFinite(columns[n + i]) ? columns[n + i] : SPOILED;
-      means[at] = columns[2 * n + i];
-      weights[at] = columns[3 * n + i];
+  for (const part of parts) {
+    for (let i = 0; i < part.length; i += 4, at++) {
+      steps[at] = part[i];
+      values[at] = part[i + 1];
+      means[at] = part[i + 2];
+      weights[at] = part[i + 3];
     }
   }
-  out = { steps, values, means, weights };
-  known.set(name, out);
-  return out;
+  return { steps, values, means, weights };
 }
 
 const REACH = 4;
@@ -71,13 +101,13 @@ export function smooth(
   }
   const values = Float64Array.from(stretches, (centre, i) => {
     if (centre.spoiled) return SPOILED;
-    let [sum, weight] = [0, 0];
+    let [total, weight] = [0, 0];
     for (let j = Math.max(i - 2 * REACH, 0); j < stretches.length && j <= i + 2 * REACH; j++) {
       const nearness = Math.max(1 - (Math.abs(stretches[j].key - centre.key) * width) / reach, 0);
-      sum += nearness * stretches[j].sum;
+      total += nearness * stretches[j].sum;
       weight += nearness * stretches[j].weight;
     }
-    return geometric ? Math.exp(sum / weight) : sum / weight;
+    return geometric ? Math.exp(total / weight) : total / weight;
   });
   return { steps: Float64Array.from(stretches, (stretch) => stretch.step), values };
 }

@@ -12,7 +12,7 @@ import { metric, metricNames, smooth } from "../data/metrics";
 import type { Run } from "../data/run";
 import type { Panel } from "../shell/card";
 import type { Option } from "../shell/dom";
-import { isOver } from "./selection";
+import { isOver, metricInView } from "./selection";
 
 /** The reach of each smoothing, as a share of the steps in view. */
 const SPANS: Record<string, number> = { none: 0, light: 0.008, medium: 0.025, strong: 0.08 };
@@ -48,31 +48,31 @@ function seriesOf(
   const { app, theme } = s;
   const [from, to] = app.window.map(app.clock(run).step);
   const span = (to - from) * smoothing;
-  const [batches, epochs] = [run.rows("batches"), run.rows("epochs")];
+  const points = (table: string, name: string) => metricInView(s, run, table, name);
   const out: Series[] = [];
   let hue = 0;
-  const add = (label: string, points: Pick<Series, "steps" | "values">, more: Partial<Series>) => {
+  const add = (label: string, of: Pick<Series, "steps" | "values">, more: Partial<Series>) => {
     const colour = nth(theme, app.comparing ? run.index : hue);
     const name = app.comparing ? `${run.name}: ${label}` : label;
-    out.push({ run, label: name, steps: points.steps, values: points.values, colour, ...more });
+    out.push({ run, label: name, steps: of.steps, values: of.values, colour, ...more });
   };
   for (const [i, name] of names.entries()) {
     const dash = app.comparing ? dashes(i) : [];
-    const [own, ended] = [metric(batches, name), metric(epochs, name)];
+    const [own, ended] = [points("batches", name), points("epochs", name)];
     if (own.steps.length && span > 1.5 && !EXACT.test(name)) {
       add(`${name} of the batch`, own, { alpha: 0.25, width: 1, unlisted: true });
       add(`${name}, smoothed`, smooth(own, span, log), { width: 1.75, dash });
     } else if (own.steps.length) {
       add(name, own, { dash });
     } else {
-      const running = metric(batches, `running_${name}`);
+      const running = points("batches", `running_${name}`);
       const backdrop = ended.steps.length > 0;
       const style = { alpha: backdrop ? 0.3 : 1, width: backdrop ? 1 : 1.5, unlisted: backdrop };
       if (running.steps.length) add(`${name} so far in the epoch`, running, style);
       if (backdrop) add(name, ended, { dots: ended.steps.length < 40, dash });
     }
     hue++;
-    const held = metric(epochs, `val_${name}`);
+    const held = points("epochs", `val_${name}`);
     if (!held.steps.length) continue;
     add(`val_${name}`, held, {
       dots: held.steps.length < 40,
@@ -85,7 +85,8 @@ function seriesOf(
 
 /** Whether a linear axis would flatten most of a loss: it is positive, with a peak far above the rest. */
 function spansDecades(run: Run, name: string): boolean {
-  const { values } = metric(run.rows("batches"), name);
+  const rows = run.rows("batches");
+  const { values } = metric(rows, name, (rows.at(-1)?.step ?? 0) / 100, "outline");
   const { low, high } = extent([values]);
   let under = 0;
   for (const value of values) if (value < high / 12) under++;
@@ -150,6 +151,17 @@ export const curves: Panel = {
       const options = names.value[1].map((name): Option => [name, name]);
       return options.length ? [...options, ["/none", "no second metric"]] : [];
     });
+    card.table = function* () {
+      yield ["run", "metric", "per", "step", "value"];
+      for (const run of app.runs) {
+        for (const [table, per] of Object.entries({ batches: "batch", epochs: "epoch" })) {
+          for (const name of metricNames(run.rows(table))) {
+            const { steps, values } = metric(run.rows(table), name);
+            for (const [i, step] of steps.entries()) yield [run.name, name, per, step, values[i]];
+          }
+        }
+      }
+    };
     card.draw((s) => {
       const [losses, others] = names.value;
       if (!losses.length) {

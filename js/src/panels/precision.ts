@@ -1,16 +1,15 @@
-/** Magnitudes against the ranges of narrow number formats, and the loss scale. */
+/** Magnitudes against the ranges of narrow number formats. */
 import { bisectRight } from "d3-array";
 import type { App } from "../app";
 import { axes, Frame } from "../chart/axes";
 import { bars, eachRun } from "../chart/bars";
-import { number, percent, when, words } from "../chart/format";
+import { number, percent, when } from "../chart/format";
 import { cellAt, heatmap } from "../chart/heatmap";
 import { legend } from "../chart/legend";
-import { lineChart } from "../chart/lines";
 import { EMPTY, MISSING, NON_FINITE, paint, ZERO } from "../chart/marks";
 import { bands, linear, log } from "../chart/scale";
 import { type Box, inset, type Reading, type Surface } from "../chart/surface";
-import { dashes, nth, rung } from "../chart/theme";
+import { rung } from "../chart/theme";
 import { FORMATS, type Format, losses } from "../data/formats";
 import { eachMagnitude, type Histogram, histogram } from "../data/histogram";
 import { metric } from "../data/metrics";
@@ -19,21 +18,23 @@ import * as stats from "../data/stats";
 import type { Card, Panel } from "../shell/card";
 import { kindsIn, markRows, noFrames, notRecorded } from "./selection";
 
-const kindMenu = (card: Card, app: App): (() => string) =>
+export const kindMenu = (card: Card, app: App): (() => string) =>
   card.select("Kind", app.traits.setting("precision.kind", "activation_gradient", "kind"), () =>
     kindsIn(app),
   );
 
 /** Log2 of the loss scale that gradients were multiplied by at a row's step. */
-function shiftAt(run: Run, row: Row, kind: string): number {
-  const { steps, values } = metric(run.rows("batches"), "loss_scale");
+export function shiftAt(run: Run, row: Row, kind: string): number {
+  const rows = run.rows("batches").filter((each) => each.has("loss_scale"));
+  const from = rows.findLast((each) => each.firstStep <= row.step) ?? rows[0];
+  const { steps, values } = metric(from ? [from] : [], "loss_scale");
   if (!kind.endsWith("gradient") || !steps.length) return 0;
   const shift = Math.log2(values[Math.max(bisectRight(steps, row.step) - 1, 0)]);
   return Number.isFinite(shift) ? shift : 0;
 }
 
 /** Whole octaves that hold float16's range and all the values. */
-function octaves(all: [Histogram, number][]): [low: number, high: number] {
+export function octaves(all: [Histogram, number][]): [low: number, high: number] {
   let [low, high] = [-28, 19];
   for (const [h, shift] of all) {
     eachMagnitude(h, (start) => {
@@ -44,7 +45,7 @@ function octaves(all: [Histogram, number][]): [low: number, high: number] {
   return [low, high];
 }
 
-function byOctave(h: Histogram, shift: number, [low, high]: number[]): Float64Array {
+export function byOctave(h: Histogram, shift: number, [low, high]: number[]): Float64Array {
   const counts = new Float64Array(high - low);
   eachMagnitude(h, (start, count) => {
     counts[Math.floor(start + shift) - low] += count;
@@ -53,16 +54,16 @@ function byOctave(h: Histogram, shift: number, [low, high]: number[]): Float64Ar
 }
 
 /** The stretch between two powers of two, cut to the frame. */
-function span(frame: Frame, from: number, to: number): Box {
+export function span(frame: Frame, from: number, to: number): Box {
   const { x, w } = frame.box;
   const [left, right] = [from, to].map((p) => Math.min(Math.max(frame.px(2 ** p), x), x + w));
   return { ...frame.box, x: left, w: right - left };
 }
 
-const whyNone = (h: Histogram, kind: string): string =>
+export const whyNone = (h: Histogram, kind: string): string =>
   h.stats[stats.COUNT] > 0 ? "all zero" : stats.whyEmpty(h.stats, kind);
 
-function reading(
+export function reading(
   title: string,
   h: Histogram,
   format: Format,
@@ -84,14 +85,19 @@ function reading(
 }
 
 /** "12% ↓" for underflow and "3% ↑" for overflow. */
-function writeLosses(s: Surface, x: number, y: number, lost: ReturnType<typeof losses>): void {
+export function writeLosses(
+  s: Surface,
+  x: number,
+  y: number,
+  lost: ReturnType<typeof losses>,
+): void {
   [lost.under, lost.over].forEach((share, i) => {
     const style = share >= 0.01 || (i && share > 0) ? { colour: s.theme.dead, bold: true } : {};
     s.text(percent(share), x - (i ? 0 : 44), y, { ...style, align: "right" });
   });
 }
 
-function lossHeadings(s: Surface, x: number, y: number): void {
+export function lossHeadings(s: Surface, x: number, y: number): void {
   s.text("under", x - 44, y, { align: "right", size: 10 });
   s.text("over", x, y, { align: "right", size: 10 });
 }
@@ -228,95 +234,6 @@ export const precision: Panel = {
           ]),
         );
       });
-    });
-  },
-};
-
-export const formats: Panel = {
-  name: "formats",
-  title: "Formats",
-  help: "The selected layer's magnitudes above the range of each format, pale where it is subnormal, with the share of non-zero values that would underflow to zero or overflow.",
-  mount(card, app) {
-    const kind = kindMenu(card, app);
-    card.subject(() => app.selected);
-    card.draw((s) => {
-      if (noFrames(s)) return;
-      const found = app.runs.map((run) => {
-        const row = app.rowAt(run.frames, run);
-        const tensors = run.schema.select(kind(), app.layerIn(run) ?? "/");
-        return row && tensors.length
-          ? { row, h: histogram(row, tensors), shift: shiftAt(run, row, kind()) }
-          : undefined;
-      });
-      const range = octaves(
-        found.flatMap((own): [Histogram, number][] => (own ? [[own.h, own.shift]] : [])),
-      );
-      eachRun(s, s.box, (run, box) => {
-        const own = found[run.index];
-        if (!own) return s.message(`${app.selected} has no ${words(kind())}.`, box);
-        const { row, h, shift } = own;
-        const all = Object.values(FORMATS);
-        const top = inset(box, 0, 0, 19 * all.length + 2, 0);
-        const counts = byOctave(h, shift, range);
-        const y = { ...linear(0, Math.max(...counts) || 1), ticks: () => [] };
-        const frame = axes(s, top, log(2 ** range[0], 2 ** range[1]), y, { left: 0, right: 84 });
-        bars(s, frame, counts, s.theme.accent);
-        if (!h.total) s.message(whyNone(h, kind()), frame.box);
-        lossHeadings(s, box.x + box.w, top.y + top.h - 6);
-        all.forEach((format, i) => {
-          const line = { ...box, y: top.y + top.h + 2 + 19 * i, h: 16 };
-          const place = { y: line.y, h: line.h };
-          s.fill(
-            { ...span(frame, format.vanishes, format.overflows), ...place },
-            s.theme.accent,
-            0.12,
-          );
-          s.fill(
-            { ...span(frame, format.normal, format.overflows), ...place },
-            s.theme.accent,
-            0.2,
-          );
-          const middle = frame.px(
-            2 ** Math.max((format.vanishes + format.overflows) / 2, range[0]),
-          );
-          s.text(format.label, Math.max(middle, box.x + 34), line.y + 8, {
-            align: "center",
-            colour: s.theme.ink,
-          });
-          writeLosses(s, box.x + box.w, line.y + 8, losses(h, format, shift));
-          s.regions.push({
-            box: line,
-            hover: () => reading(format.label, h, format, shift, kind()),
-          });
-        });
-        s.tabulate(["run", "step", "format", "underflow", "subnormal", "overflow"], () =>
-          all.map((format) => [
-            run.name,
-            row.step,
-            format.label,
-            ...Object.values(losses(h, format, shift)),
-          ]),
-        );
-      });
-    });
-  },
-};
-
-export const lossScale: Panel = {
-  name: "loss-scale",
-  title: "Loss scale",
-  help: "The factor by which mixed precision multiplies the loss: it doubles while all is well and halves after an overflow, so a long fall means that gradients keep overflowing.",
-  mount(card, app) {
-    card.draw((s) => {
-      const series = app.runs.flatMap((run) => {
-        const { steps, values } = metric(run.rows("batches"), "loss_scale");
-        const style = { colour: nth(s.theme, run.index), dash: dashes(run.index) };
-        return steps.length
-          ? { run, steps, values, label: app.comparing ? run.name : "loss scale", ...style }
-          : [];
-      });
-      if (series.length) lineChart(s, s.box, { series, log: true });
-      else s.message("No loss scale was recorded. Only mixed_float16 training has one.");
     });
   },
 };

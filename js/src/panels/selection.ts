@@ -4,6 +4,7 @@ import type { Frame } from "../chart/axes";
 import { words } from "../chart/format";
 import type { Band } from "../chart/lines";
 import type { Box, Surface } from "../chart/surface";
+import { type Metric, metric } from "../data/metrics";
 import type { Row, Run } from "../data/run";
 import { type Group, KINDS, within } from "../data/schema";
 import { ABS_MEAN, MEAN, NON_FINITE, pool, SPOILED } from "../data/stats";
@@ -31,14 +32,14 @@ export const kindsIn = (app: App): Option[] =>
   ]);
 
 /** The menu for kernels or biases, which all panels share. */
-export function partMenu(card: Card, offered: () => boolean = () => true): () => string {
+export function partMenu(card: Card, offered = () => true, usual = () => "all"): () => string {
   const options: Option[] = [
     ["all", "all weights"],
     ["kernels", "kernels"],
     ["biases", "biases"],
   ];
-  const setting = card.view.app.traits.setting("part", "all");
-  return card.select("Weights", setting, () => options.slice(0, offered() ? 3 : 1));
+  const setting = card.view.app.traits.setting("part", "auto");
+  return card.select("Weights", setting, () => options.slice(0, offered() ? 3 : 1), usual);
 }
 
 /** The menu for what activity was measured on. Returns each run's rows from there. */
@@ -90,6 +91,23 @@ export function rowsInView(app: App, run: Run, rows: Row[]): number[] {
   const [from, to] = app.window.map(app.clock(run).step);
   return [...rows.keys()].filter(
     (i) => (rows[i + 1]?.firstStep ?? Infinity) > from && (rows[i - 1]?.step ?? -Infinity) < to,
+  );
+}
+
+/** The part of a metric that the time axis shows, with about as many points as there are pixels. */
+export function metricInView(s: Surface, run: Run, table: string, name: string): Metric {
+  const [from, to] = s.app.window.map(s.app.clock(run).step);
+  const all = run.rows(table).filter((row) => row.has(name));
+  // A margin lets smoothing reach past the edges.
+  const near = (i: number) =>
+    (all[i + 1]?.firstStep ?? Infinity) > from - (to - from) / 10 &&
+    (all[i - 1]?.step ?? -Infinity) < to + (to - from) / 10;
+  const pixels = s.app.axis.value === "log step" ? s.box.w * 16 : s.box.w / 3;
+  return metric(
+    all.filter((_, i) => near(i)),
+    name,
+    (to - from) / pixels,
+    "view",
   );
 }
 

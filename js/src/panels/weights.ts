@@ -14,6 +14,7 @@ import { isSelected, noFrames, notRecorded, partMenu } from "./selection";
 
 const BIAS = [3, 2];
 const BOLD = 1.6;
+const CROWD = 24;
 
 function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: string): Series[] {
   const { schema, frames } = run;
@@ -24,7 +25,7 @@ function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: s
   );
   const [steps, selected] = [middles(frames), isSelected(s.app, run)];
   const layers = new Map(schema.groups(kind).map(({ name }, index) => [name, index]));
-  const crowded = singles.length > 24;
+  const crowded = singles.length > CROWD;
   const series = singles.map(({ name, tensors }, index): Series => {
     const tensor = schema.tensors[tensors[0]];
     const bold = selected(tensor.layer);
@@ -44,8 +45,10 @@ function seriesOf(s: Surface, run: Run, kind: string, statistic: string, part: s
       ),
       colour: bold ? s.theme.ink : shade(s.theme.ramps.depth, depth),
       width: bold ? BOLD : 1,
-      alpha: (bold ? 1 : crowded ? 0.6 : 0.9) * (isKernel(tensor) ? 1 : 0.6),
-      dash: isKernel(tensor) ? [] : BIAS,
+      alpha:
+        (bold ? 1 : crowded ? 0.6 : 0.9) * (isKernel(tensor) ? 1 : crowded && !bold ? 0.3 : 0.6),
+      // Hundreds of dashed lines are slow to draw, and blur into one another.
+      dash: isKernel(tensor) || (crowded && !bold) ? [] : BIAS,
     };
   });
   return series.sort((a, b) => (a.width ?? 0) - (b.width ?? 0));
@@ -55,7 +58,9 @@ function eachWeight(about: Omit<Panel, "mount">, kind: string, statistic: string
   return {
     ...about,
     mount(card, app) {
-      const part = partMenu(card);
+      // In a large model the biases would bury the kernels.
+      const many = () => app.run.schema.singles("weight").length > 4 * CROWD;
+      const part = partMenu(card, undefined, () => (many() ? "kernels" : "all"));
       const log = card.toggle("log", true);
       card.draw((s) => {
         if (noFrames(s)) return;
@@ -69,7 +74,11 @@ function eachWeight(about: Omit<Panel, "mount">, kind: string, statistic: string
             { label: "first layer", colour: shade(depth, 0), shape: "dot" },
             { label: "last", colour: shade(depth, 1), shape: "dot" },
           ];
-          if (part() === "all") keys.push({ label: "bias", dash: BIAS });
+          if (part() === "all")
+            keys.push({
+              label: "bias",
+              ...(series.length > CROWD ? { alpha: 0.3 } : { dash: BIAS }),
+            });
           if (series.at(-1)?.width === BOLD) keys.push({ label: "selected", colour: s.theme.ink });
           lineChart(s, box, { series, y, keys });
         });
@@ -82,7 +91,7 @@ export const gradientNorms = eachWeight(
   {
     name: "norms",
     title: "Gradient norms",
-    help: "The L2 norm of each weight's gradient, coloured from the first layer to the last, with kernels solid and biases dashed; click a line to select its layer.",
+    help: "The L2 norm of each weight's gradient, coloured from the first layer to the last, with biases fainter than kernels; click a line to select its layer.",
   },
   "gradient",
   "norm",

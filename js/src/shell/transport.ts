@@ -1,7 +1,7 @@
 /** The time cursor's controls: replay, scrubbing, the axis, and the keyboard. */
 import type { App } from "../app";
 import { timeScale } from "../chart/axes";
-import { when } from "../chart/format";
+import { whole } from "../chart/format";
 import type { Row } from "../data/run";
 import { isOver } from "../panels/selection";
 import type { Scope } from "../reactive";
@@ -109,7 +109,9 @@ export function transport(app: App, scope: Scope): HTMLElement {
     const row = app.rowAt(rows);
     slider.valueAsNumber = Math.round(Math.min(Math.max(unit, 0), 1) * NOTCHES);
     slider.disabled = play.disabled = rows.length < 2;
-    write(place, row ? when(row) : "");
+    write(place, row ? `step ${whole(row.step)}` : "");
+    // A width that changed with the text would move the slider under the pointer.
+    place.style.minWidth = `${whole(app.lastStep(app.run)).length + 4.5}ch`;
     slider.setAttribute("aria-valuetext", place.textContent ?? "");
     unzoom.hidden = !app.zoom.value;
     write(live, app.runs.every(isOver) ? "Latest" : "Live");

@@ -1,0 +1,24 @@
+import { lineChart } from "../chart/lines";
+import { dashes, nth } from "../chart/theme";
+import type { Panel } from "../shell/card";
+
+import { metricInView } from "./selection";
+
+export const lossScale: Panel = {
+  name: "loss-scale",
+  title: "Loss scale",
+  help: "The factor by which mixed precision multiplies the loss: it doubles while all is well and halves after an overflow, so a long fall means that gradients keep overflowing.",
+  mount(card, app) {
+    card.draw((s) => {
+      const series = app.runs.flatMap((run) => {
+        const { steps, values } = metricInView(s, run, "batches", "loss_scale");
+        const style = { colour: nth(s.theme, run.index), dash: dashes(run.index) };
+        return steps.length
+          ? { run, steps, values, label: app.comparing ? run.name : "loss scale", ...style }
+          : [];
+      });
+      if (series.length) lineChart(s, s.box, { series, log: true });
+      else s.message("No loss scale was recorded. Only mixed_float16 training has one.");
+    });
+  },
+};
