@@ -70,13 +70,15 @@ class Steering(keras.callbacks.Callback):
     def set_learning_rate(self, value: Any) -> None:
         if self._locked:
             raise ValueError(f"The learning rate cannot be set. {self._locked}")
-        if isinstance(value, bool) or not (isinstance(value, numbers.Real) and 0 <= value <= 1e30):
+        is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+        if not (is_number and 0 <= value <= 1e30):
             raise ValueError(f"Expected a learning rate from 0 to 1e30, but got {value!r}.")
         self._request(_new_rate=float(value))
 
     def _request(self, **state: Any) -> None:
         with self._changed:
-            vars(self).update(state)
+            for name, value in state.items():
+                setattr(self, name, value)
             self._changed.notify_all()
 
     def _command(self, message: Mapping[str, Any]) -> None:

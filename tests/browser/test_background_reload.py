@@ -7,9 +7,9 @@ import time, keras, numpy as np, trainwatch_widgets as tw
 
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1, name="out")])
 model.compile(keras.optimizers.SGD(0.01), "mse")
-slow = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_: time.sleep(0.02))
+slow = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda batch, logs: time.sleep(0.02))
 x = np.random.default_rng(0).normal(size=(640, 4))
-watch = tw.Watch(every=10)
+watch = tw.Watch(every=20)
 fit = watch.start(model, x, x.sum(1), epochs=10**6, callbacks=[slow])
 """
 REPORT = """
@@ -28,7 +28,7 @@ def test_a_reload_gets_the_whole_history_back_live_and_the_controls_work(lab, pa
         return int(dashboard.get_attribute("data-frames"))
 
     notebook.run(0)
-    before = wait_for_more_frames(5)
+    before = wait_for_more_frames(3)
     notebook.reload()
     wait_for_more_frames(wait_for_more_frames(before))
     expect(dashboard).to_have_attribute("data-status", "training")

@@ -44,7 +44,8 @@ class Contents:
 
     def fill(self, store: Store, silence: float, notices: Iterable[str] = ()) -> None:
         """Make a Store show these contents."""
-        documents = {**(self.documents or Store().documents), "controls": None}
+        documents = dict(self.documents or Store().documents)
+        documents["controls"] = None
         if self.alive_at is not None and silence > database.SILENCE:
             documents["info"] = {**documents["info"], "status": "interrupted", "remaining": None}
             notices = [*notices, WRITER_GONE]

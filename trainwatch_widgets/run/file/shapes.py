@@ -71,7 +71,8 @@ def _known(items: list[dict[str, Any]], kind: type) -> list[dict[str, Any]]:
 
 
 def _match(where: str, value: Any, pattern: Any) -> None:
-    if not isinstance(value, type(pattern) if isinstance(pattern, dict | list) else pattern):
+    kind: Any = type(pattern) if isinstance(pattern, dict | list) else pattern
+    if not isinstance(value, kind):
         raise damaged(f"{where} is missing or of the wrong type")
     if isinstance(pattern, dict):
         for key, inner in pattern.items():
