@@ -78,12 +78,18 @@ class Diagnosis(Observer):
             return
         self._run, self._first_step = training.run, training.run.info["step"] + 1
         inner = [getattr(o, "inner_optimizer", o) for o in training.optimizers]
-        accumulation = max([o.gradient_accumulation_steps or 1 for o in inner], default=1)
+        accumulation = max(
+            [getattr(o, "gradient_accumulation_steps", 1) or 1 for o in inner], default=1
+        )
         stock = training.under_fit and type(training.models[0]).train_step is keras.Model.train_step
         self._note(accumulation=accumulation, own_step=not stock)
-        if keras.backend.backend() == "tensorflow":
+        if keras.backend.backend() != "tensorflow":
+            return
+        try:
             self._objective = Objective(training.models[0]) if training.under_fit else None
             self._tracer = None if "origin" in self._facts else Tracer(training, self._first_step)
+        except Exception as error:  # here it would reach the user, and stop their training
+            self._run._store.warn(f"A NaN cannot be traced to its origin in this model: {error!r}")
 
     def on_step(self, step: int, batch: Any, loss: float) -> None:
         self._step = step
@@ -114,7 +120,7 @@ class Diagnosis(Observer):
                 self._evaluate(_MOST_FRAMES)
 
     @property
-    def wants_samples(self) -> bool:  # type: ignore[override]
+    def wants_samples(self) -> bool:
         return self._on and self._suspects != [] and self._step + 1 >= self._next_count
 
     def on_sample(self, sample: Sample) -> None:

@@ -98,6 +98,24 @@ def test_bad_arguments_fail_at_once(options, error, words):
         tw.Watch(**options)
 
 
+def test_pixels_that_the_model_scales_itself_are_fine(digits):
+    def findings(scale, **options):
+        x = keras.Input((8, 8))
+        model = keras.Model(x, layers.Dense(10, "softmax")(layers.GRU(8, name="rnn")(x * scale)))
+        model.compile("adam", "sparse_categorical_crossentropy")
+        data = digits[0][:64].reshape(-1, 8, 8) * 255, digits[1][:64]
+        return [(f.kind, f.layers) for f in fit(model, data, epochs=1, **options).run.findings]
+
+    assert findings(1.0) == [("unscaled_input", ["rnn"])]
+    assert findings(1 / 255) == []
+
+
+def test_watching_one_layer_does_not_make_it_the_output(dead_model, digits):
+    (finding,) = fit(dead_model(), digits, epochs=1, layers=["second"]).run.findings
+    assert finding.layers == ["second"]
+    assert "output layer" not in finding.fix
+
+
 def test_chance_is_the_loss_of_the_best_constant_answer(classifier, digits):
     watch = tw.Watch()
     classifier(loss_weights=0.5).fit(*digits, shuffle=False, verbose=0, callbacks=[watch])

@@ -36,7 +36,10 @@ class State:
         self.slots = {variable_key(v): v for o in self._optimizers for v in o.variables}
         self.variables = self.weights | self.slots
         self._copied = self.variables
-        if _bytes(self.variables) > MOST_WITH_SLOTS:
+        # Reading a replicated variable can wait on other workers, which keep their own pace.
+        if any(isinstance(v.value, tf.distribute.DistributedValues) for v in self._copied.values()):
+            self._copied = {}
+        elif _bytes(self.variables) > MOST_WITH_SLOTS:
             scalars = {key: v for key, v in self.slots.items() if not v.shape}
             self._copied = self.weights | scalars if _bytes(self.weights) <= MOST_BYTES else {}
 

@@ -10,8 +10,9 @@ from ..run.schema import Layer, Schema
 class Graph:
     """A schema's layers by role. Without `inbound` links, forward order stands in for them."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, output: str | None = None) -> None:
         self.schema = schema
+        self._output = output  # the model's, if known
         self.layers = {layer.name: layer for layer in schema.layers}
         self.place = {name: i for i, name in enumerate(self.layers)}
 
@@ -77,10 +78,18 @@ class Graph:
         ]
         return linked or later[:1]
 
+    def has_gap(self, name: str) -> bool:
+        """Whether `Watch(layers=...)` may have left out a neighbour of this layer."""
+        known = {*self.layers, "input"}
+        unseen = [layer.name for layer in self.schema.layers if not known.issuperset(layer.inbound)]
+        is_partial = unseen or (self._output and self._output not in known)
+        is_read = any(name in layer.inbound for layer in self.schema.layers)
+        return name in unseen or bool(is_partial and not is_read)
+
     def is_final(self, name: str) -> bool:
         """Whether no layer with weights follows, so that this one's values are the answer."""
         weighted = self.schema.weighted_layers
-        if not weighted:
-            return True
+        if not weighted or (self._output and self._output not in self.layers):
+            return False
         last = weighted[-1]
         return self.place[name] >= self.place[last] or last.startswith(f"{name}/")

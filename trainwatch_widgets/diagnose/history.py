@@ -31,8 +31,8 @@ class History:
         self.store = run._store
         self.all_rows = _spread(self.store.tables["frames"].rows, most_frames)
         self.schema = self.store.schema  # read after the rows, so that it covers them
-        self.graph = Graph(self.schema)
         self.facts: Mapping[str, Any] = self.store.documents.get("diagnosis") or {}
+        self.graph = Graph(self.schema, (self.facts.get("loss") or {}).get("output"))
         # `tw.inspect` takes one large batch, with no training to wait for.
         self.is_glance = self.store.info.get("purpose") == "inspection"
         arrays = [row.arrays for row in self.all_rows]

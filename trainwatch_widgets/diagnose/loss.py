@@ -32,8 +32,8 @@ class Loss:
         self.first = float(known[0, points.VALUE]) if self.known else np.nan
         # What always answering the targets' average would score.
         self.chance = np.nan if chance is None else chance
-        self._sums = np.zeros((3, len(known) + 1))
-        np.cumsum([weights, weights * values, weights * values**2], axis=1, out=self._sums[:, 1:])
+        self._terms = np.zeros((3, len(known) + 1))
+        self._terms[:, :-1] = weights, weights * values, weights * values**2
 
         width = np.clip(steps // 3, 4, 400)
         self.recent, self._recent_error = self._mean(steps - width, steps)
@@ -46,7 +46,9 @@ class Loss:
     def _mean(self, after: np.ndarray, until: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and its standard error, over each stretch of steps."""
         start, stop = (np.searchsorted(self._steps, edge, "right") for edge in (after, until))
-        count, total, squares = self._sums[:, stop] - self._sums[:, start]
+        # Each stretch is summed apart: after a spike of 1e20, running sums have no digits left.
+        sums = np.add.reduceat(self._terms, np.column_stack([start, stop]).ravel(), axis=1)
+        count, total, squares = np.where(stop > start, sums[:, ::2], 0)
         mean = total / count if self.known else np.full(len(count), np.nan)
         return mean, np.sqrt(np.maximum(squares / count - mean**2, 0) / count)
 

@@ -75,12 +75,10 @@ def _first_layers(history: History, size: float) -> Iterator[tuple[str, float]]:
         output = schema.own("activation", name)[0]
         drive = first[output, stats.RMS]
         kernel = schema.index.get(("weight", f"{weighted}/kernel"))
-        # A bounded output hides its sums, so we work them out from the kernel.
-        if kernel is not None and history.rates[0, output, units.SATURATED] >= 0:
+        # A bounded output hides its sums, so once it touches a bound we work them out.
+        if kernel is not None and history.rates[0, output, units.SATURATED] > 0.02:
             *fan_in, _ = schema.tensors[kernel].shape
-            several = len(history.inputs) > 1  # and this layer may read another
-            if not several or history.rates[0, output, units.SATURATED] > 0.25:
-                drive = size * first[kernel, stats.RMS] * math.prod(n or 1 for n in fan_in) ** 0.5
+            drive = size * first[kernel, stats.RMS] * math.prod(n or 1 for n in fan_in) ** 0.5
         yield name, drive
 
 
@@ -91,6 +89,8 @@ def _normalises(history: History, name: str) -> bool:
 def _reads_input(history: History, name: str) -> bool:
     """Whether the input reaches this layer at about its own size."""
     if "Embedding" in history.graph.layers[name].type:
+        return False
+    if history.graph.has_gap(name):
         return False
     feeder = history.graph.before(name)
     if feeder is None:

@@ -43,7 +43,7 @@ class UpdatesTooLarge(Rule):
         spike = loss.highest > 3 * np.fmax(abs(loss.first), loss.chance)
         # Weights that leap between two frames show a blow-up on steps that were not sampled.
         leap = size / np.append(size[0], size[:-1]) >= self.growth
-        violent = (ratio >= self.ratio) | (leap & spike)
+        violent = (ratio >= self.ratio) | (leap & spike & loss.stalled)
         for start in np.flatnonzero(violent & ~np.append(False, violent[:-1])):
             before, since = max(start - 1, 0), np.arange(len(steps)) >= start
             growth = size / size[before]

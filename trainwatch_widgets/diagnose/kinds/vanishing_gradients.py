@@ -33,6 +33,7 @@ class VanishingGradients(Rule):
         drop = logs[:, -1] - np.fmin.reduce(logs, axis=1)
         # One sudden step down is a gate or a zero initialiser, not fading.
         gradual = np.fmax.reduce(np.diff(logs, axis=1), axis=1) < 0.8 * drop
+        gradual &= drop > -np.log(self.ratio) / 2  # and not only zeros, or frozen layers
         shows = ratio < self.ratio
         proves = (
             history.twice(shows) & gradual & history.loss.stalled & history.waited(2 * PATIENCE)
