@@ -40,6 +40,9 @@ class Curves(bqplot.Figure):
         curves.marks = [*curves.marks, goal]
     """
 
+    marks: list[bqplot.Mark]
+    title: str
+
     layer = traitlets.Any(None, allow_none=True).tag(sync=True)
     step = Whole(0, 2**53)
 
@@ -100,13 +103,13 @@ class Curves(bqplot.Figure):
                 scale=x, label=self._unit, grid_lines="none", tick_format="~s", label_offset="36px"
             ),
             bqplot.Axis(
-                scale=y, label=y_label, side="left", tick_format=".3~g", label_offset="55px"
+                scale=y, label=y_label, side="left", tick_format=".3~g", label_offset="64px"
             ),
         ]
         self._axes[1].orientation = "vertical"  # bqplot 0.12 does not infer it from the side
         defaults = {
             "axes": self._axes,
-            "fig_margin": {"top": 36, "bottom": 44, "left": 72, "right": 20},
+            "fig_margin": {"top": 36, "bottom": 44, "left": 80, "right": 20},
             "layout": {"height": "320px", "min_width": "280px", "flex": "1 1 auto"},
             "legend_location": "bottom-right" if kind else "top-right",
             "legend_style": {"stroke": "none", "fill-opacity": 0.7},

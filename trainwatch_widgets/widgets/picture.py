@@ -1,7 +1,7 @@
 """A run's summary as one matplotlib figure, for where the Dashboard cannot run."""
 
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -66,7 +66,7 @@ def plot(run: Run) -> Figure:
         _gradients(gradients, run)
         _silence(silence, run)
         for axes in (loss, metric, gradients, silence):
-            axes.set_xlim(0, max(run.info["step"], 1) * 1.01)
+            axes.set_xlim(*max(run.info["step"], 1) * np.array([-0.01, 1.01]))
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
             axes.xaxis.set_major_formatter("{x:,.0f}")
             axes.set_xlabel("step")
@@ -118,7 +118,7 @@ def _curves(axes: "Axes", run: Run, name: str) -> None:
         finite = np.isfinite(trace.y)
         y = np.where(finite, trace.y, np.nan)
         few = len(y) <= 40
-        style = {"marker": "o" if few else "", "ms": 3, "lw": 1.5 if few else 0.9}
+        style: dict[str, Any] = {"marker": "o" if few else "", "ms": 3, "lw": 1.5 if few else 0.9}
         handles += axes.plot(trace.x, y, "-" if label == name else "--", color=colour, **style)
         labels.append(_short(label, 30))
         drawn.append(y[finite])
@@ -127,7 +127,7 @@ def _curves(axes: "Axes", run: Run, name: str) -> None:
             handles += axes.plot(bad, np.full(len(bad), 0.98), "x", c=ALARM, ms=4, transform=edge)
             labels.append(f"{_short(label, 30)}: NaN or ∞")
     values = np.concatenate(drawn)
-    if len(values) and values.min() > 0 and values.max() > 100 * values.min():
+    if len(values) and values.min() > 0 and values.max() > 30 * values.min():
         axes.set_yscale("log")
         axes.yaxis.set_minor_formatter(NullFormatter())
     axes.yaxis.set_major_formatter("{x:.4g}")
@@ -182,10 +182,10 @@ def _map(
     log = isinstance(norm, LogNorm)
     labels = FuncFormatter(lambda value, _: f"{value:.3g}") if log else PercentFormatter(1)
     bar = axes.figure.colorbar(mesh, ax=axes, format=labels, pad=0.02, aspect=25)
-    bar.outline.set_visible(False)  # type: ignore[operator]
+    bar.outline.set_visible(False)
     narrow = log and norm.vmax < 10 * norm.vmin  # type: ignore[operator]
     bar.ax.yaxis.set_minor_formatter(labels if narrow else NullFormatter())
-    at = np.unique(np.linspace(0, len(layers) - 1, _MOST_LABELS).round().astype(int))
+    at = np.arange(0, len(layers), -(-len(layers) // _MOST_LABELS))
     axes.set_yticks(at + 0.5, [_short(layers[i], 22) for i in at])
     axes.set_ylim(len(layers), 0)
 
