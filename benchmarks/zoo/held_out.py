@@ -205,3 +205,81 @@ SICK = [
     dense.sick("logits-as-probabilities", "loss_mismatch", "head", head={"activation": None}),
     cancer.sick("softmax-of-one", "loss_mismatch", "head", head={"activation": "softmax"}),
 ]
+
+# Written after the first scoring had led to two changes in the rules, and never tuned on.
+HEALTHY += [
+    dense.but(
+        "rmsprop-leaky", body=mlp([64] * 5, "leaky_relu"), optimizer=keras.optimizers.RMSprop
+    ),
+    dense.but(
+        "zero-head-adagrad",
+        head={"kernel_initializer": "zeros"},
+        optimizer=lambda: keras.optimizers.Adagrad(0.01),
+    ),
+    conv.but("three-sigmoids", body=cnn([16] * 3, "sigmoid"), optimizer=adam(0.01), steps=400),
+    letters.but(
+        "character-lstm",
+        family="RNN",
+        body=chain(embedding(d.CHARACTERS), recurrent(layers.LSTM)),
+        steps=400,
+    ),
+    wine.but("long-after-convergence", steps=2000, epochs=20),
+]
+SICK += [
+    wine.sick(
+        "late-inverse-root",
+        "non_finite",
+        "root",
+        source="forward",
+        body=chain(
+            mlp([24], None),
+            op("root", lambda x: ops.rsqrt(x + 6)),
+            lambda: layers.BatchNormalization(),
+        ),
+        optimizer=adam(0.05),
+    ),
+    dense.sick(
+        "eight-sigmoids", "vanishing_gradients", "dense[0-3]", body=mlp([48] * 8, "sigmoid")
+    ),
+    coder.sick(
+        "loud-selu",
+        "exploding_gradients",
+        "dense[0-2]",
+        body=mlp([64, 32, 16, 32, 64], "selu", std=1.0),
+    ),
+    former.sick(
+        "dead-readout",
+        "dead_units",
+        "dense0",
+        body=chain(embedding(d.CHARACTERS), transformer(), mlp([32], bias={0: -8.0})),
+    ),
+    conv.sick(
+        "wide-tanh-filters", "saturated_units", "conv[01]", body=cnn([16] * 3, "tanh", std=2.0)
+    ),
+    gru.sick(
+        "signed-state",
+        "no_gradient",
+        "rnn*",
+        body=chain(recurrent(layers.GRU), op("sign", tf.sign)),
+    ),
+    dense.sick("rmsprop-hot", "updates_too_large", optimizer=lambda: keras.optimizers.RMSprop(0.3)),
+    gan.sick("gan-cold", "updates_too_small", optimizer=adam(1e-8), steps=400),
+    rnn.sick(
+        "rnn-adadelta", "updates_too_small", optimizer=lambda: keras.optimizers.Adadelta(1e-4)
+    ),
+    conv.sick(
+        "raw-digits-cnn",
+        "unscaled_input",
+        "conv0",
+        data=lambda: d.digits((8, 8, 1), 255),
+        optimizer=sgd(0.02),
+    ),
+    wine.sick(
+        "constant-tanh",
+        "symmetric_units",
+        "dense0",
+        body=mlp([24, 24], "tanh", init=CONSTANT),
+        head={"kernel_initializer": CONSTANT},
+    ),
+    diabetes.sick("sigmoid-for-values", "loss_mismatch", "head", head={"activation": "sigmoid"}),
+]

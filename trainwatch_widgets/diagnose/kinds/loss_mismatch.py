@@ -51,7 +51,7 @@ def _problem(history: History, name: str, loss: dict) -> tuple[str, str, str] | 
         return None
     low, high = np.fmin.reduce(table[:, stats.MIN]), np.fmax.reduce(table[:, stats.MAX])
     feeder = graph.before(name)
-    if activation == "softmax" and low == high == 1 and schema.tensors[row].shape[-1:] == [1]:
+    if activation == "softmax" and low > 0.999 and schema.tensors[row].shape[-1:] == [1]:
         return (
             f"{name} takes the softmax of one unit, which is always 1.",
             "Use a sigmoid for one unit.",

@@ -22,12 +22,14 @@ class UpdatesTooSmall(Rule):
         loss = history.loss
         if not len(weights) or history.is_glance:
             return
-        norms = history.stats[:, weights, stats.NORM]
+        # Against a kernel that starts at zero, any update would look large.
+        floor = 0.01 * np.sqrt(history.stats[:, weights, stats.COUNT])
+        norms = np.maximum(history.stats[:, weights, stats.NORM], floor)
         moved = history.stats[:, updates, stats.NORM]
         # The drift between frames shows updates that fall on steps that were not sampled.
         between = np.abs(np.diff(history.drift[:, weights], axis=0, prepend=0))
         between /= np.diff(history.steps, prepend=-1)[:, None]
-        ratios = np.where(norms > 0, np.fmax(moved, between) / norms, np.nan)
+        ratios = np.fmax(moved, between) / norms
         ratio = np.fmax.reduce(ratios, axis=1) * history.facts.get("accumulation", 1)
         shows = ratio < self.ratio
         rate = history.metric("learning_rate")
@@ -44,7 +46,7 @@ class UpdatesTooSmall(Rule):
                 fix += f" from {rate[at]:.3g} by {times(min(1e-3 / ratio[at], 1e4))} times or so"
             if rate[at] < rate[0] / 10:
                 fix = f"The rate has fallen from {rate[0]:.3g} to {rate[at]:.3g}: slow its schedule"
-            most = f" by more than {ratio[at]:.1e} of its norm in a step" if ratio[at] else ""
+            most = f" by more than about {ratio[at]:.0e} of its norm in a step" if ratio[at] else ""
             flatness = ", and the loss is flat" if loss.known else ""
             yield self.finding(
                 episode,
