@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from .run import Run
@@ -20,6 +21,7 @@ class Training:
     under_fit: bool
     # The step's Python code, taking a batch as `on_step` gets it; None for an eager custom loop.
     step: Callable[[Any], Any] | None = None
+    clock: Callable[[], float] = perf_counter  # seconds; it stands still outside training
 
 
 class Observer:

@@ -19,6 +19,7 @@ from .observer import Observer, Training
 from .raw import Keep, Keeper
 from .run import Run
 from .streaming import Streaming
+from .training.cluster import is_chief
 from .widgets.display import Display
 
 
@@ -65,14 +66,14 @@ class Watch(RecordingCallback):
         super().__init__()
         if name is not None and not isinstance(name, str):
             raise TypeError(f"`name` must be text or None; got {name!r}.")
-        self._arguments = (every, budget, layers, probe, monitors, path, name, show)
+        self._arguments: Sequence[Any] = (every, budget, layers, probe, monitors, path, name, show)
         self._options = {"overwrite": overwrite, "keep": keep, "rules": rules, "stop_on": stop_on}
         pacer, selection, run = Pacer(every, budget), Selection(layers), Run(name)
         self._monitors = Suite(probe, monitors)
         self._diagnosis = Diagnosis(rules, stop_on, self._stop, lambda: self._recorder.flush())
         self._keeper = None if keep is None else Keeper(run, keep)
         self._display = Display(run, show)
-        streaming = None if path is None else Streaming(run, path, overwrite)
+        streaming = None if path is None or not is_chief() else Streaming(run, path, overwrite)
         parts: list[Observer | None] = [self._keeper, self._monitors, self._diagnosis]
         parts += [streaming, self._display]
         self._recorder = Recorder(run, pacer, selection, [p for p in parts if p is not None])

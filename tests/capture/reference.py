@@ -81,12 +81,14 @@ def layer_at(model, path):
 
 def step(model, names, x, y, sample_weight=None):
     """The loss, the named layers' outputs with their gradients, and their weights' gradients."""
-    layers = {name: layer_at(model, name) for name in names}
     outputs = {name: [] for name in names}
 
     def listen(name, call):
         def heard(*args, **kwargs):
-            outputs[name].append(call(*args, **kwargs))
+            result = call(*args, **kwargs)
+            if isinstance(result, tuple):  # an LSTM's state also feeds its own last output
+                result = tuple(map(tf.identity, result))
+            outputs[name].append(result)
             return outputs[name][-1]
 
         return heard
@@ -94,6 +96,7 @@ def step(model, names, x, y, sample_weight=None):
     x, y = keras.tree.map_structure(lambda v: v if tf.is_tensor(v) else tf.constant(v), (x, y))
     if not model.built:
         model(x)
+    layers = {name: layer_at(model, name) for name in names}
     for name, layer in layers.items():
         vars(layer)["call"] = listen(name, layer.call)
     with tf.GradientTape(persistent=True) as tape:

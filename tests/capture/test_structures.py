@@ -137,6 +137,7 @@ def test_attention():
     assert set(names) < set(check(build, *data(4, 5), names).layers)
 
 
+@pytest.mark.filterwarnings("ignore:Layer 'lstm'.*mask")  # it uses the mask, and ends it
 def test_masks_go_through_and_padding_is_left_out_of_activity():
     rng = np.random.default_rng(0)
     tokens = rng.integers(1, 9, (20, 6)) * (np.arange(6) < rng.integers(1, 6, (20, 1)))

@@ -35,7 +35,10 @@ class Counts:
         return Counts(
             self.samples + other.samples,
             self.saturated + other.saturated,
-            *map(total, ("active", "magnitude", "position_active", "position_seen")),  # type: ignore[call-arg]
+            total("active"),
+            total("magnitude"),
+            total("position_active"),
+            total("position_seen"),
             self.is_spatial or other.is_spatial,
         )
 

@@ -43,10 +43,10 @@ def _moments(x: Any) -> Any:
     )
 
 
-def summarise(jobs: Sequence[host.Job]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def summarise(jobs: Sequence[host.Job]) -> host.Summaries:
     """See `host.summarise`."""
     columns = [stats.MEAN, stats.STD, stats.ABS_MEAN, stats.ABS_STD, stats.MIN, stats.MAX]
-    out, totals = stats.blank(len(jobs)), np.zeros((4, len(jobs)))
+    out, totals = stats.blank(len(jobs)), np.zeros((5, len(jobs)))
     keys, counts = [np.empty(0, np.uint32)], [np.empty(0, np.float32)]
     for i, (values, minus, factor, first_key) in enumerate(jobs):
         with tf.device(getattr(values, "backing_device", None)):
@@ -60,9 +60,9 @@ def summarise(jobs: Sequence[host.Job]) -> tuple[np.ndarray, np.ndarray, np.ndar
                 binned_from, found = _binned(x, active, factor)
                 keys.append(first_key + np.flatnonzero(found).astype(np.uint32))
                 counts.append(found[found > 0].astype(np.float32))
-        totals[:, i] = size, count, active, binned_from
+        totals[:, i] = size, count, active, binned_from, factor
     with np.errstate(all="ignore"):
-        host.complete(out, *totals, factor=np.array([job[2] for job in jobs]))
+        host.complete(out, *totals)
     return out, np.concatenate(keys), np.concatenate(counts)
 
 

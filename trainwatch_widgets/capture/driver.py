@@ -94,6 +94,7 @@ class Driver:
     def give_up(self, recorders: Sequence[Recorder], why: BaseException | str) -> None:
         self.program = None
         why = why if isinstance(why, str) else f"capture failed with {describe(why)}"
+        self.cluster.leave(why)
         self.blind.reason = why
         for recorder in recorders:
             self.blind.explain(recorder)
@@ -125,5 +126,7 @@ class Driver:
         if program.failed_to_trace:
             program.failed_to_trace = False
             return True
+        if self.cluster.size > 1:
+            return False  # the other workers are past this step's collectives
         is_suspect = isinstance(error, tf.errors.OpError) and applied is not None
         return is_suspect and bool(applied) and applied == self._applied()

@@ -1,6 +1,7 @@
 """Stands in for a model's train function, one call at a time."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -10,7 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from . import private
+from . import batches, private
 from .driver import Driver
 from .program import Eager, Graph
 from .recorder import Recorder
@@ -48,6 +49,8 @@ class StandIn:
         self._history: Any = None
         self._driver: Driver | None = None
         self._spec: Any = None
+        self._many: Any = None
+        self._has_optionals = self._has_looped = False
 
     def enlist(self, recorder: Recorder) -> None:
         """Have the next call recorded."""
@@ -90,8 +93,8 @@ class StandIn:
         while done < steps:
             waits = [recorder.steps_until_sample(steps - done) for recorder in recorders]
             try:
-                if min(waits) > 1 and self._can_loop(driver):
-                    count, logs = self._loop(driver, recorders, iterator, min(waits))
+                if min(waits) > 1 and self._can_loop(driver, iterator):
+                    count, logs = self._loop(driver.program, recorders, iterator, min(waits))
                 else:
                     due = [r for r, wait in zip(recorders, waits, strict=True) if not wait]
                     count, logs = 1, self._step(driver, recorders, due, next(iterator))
@@ -103,7 +106,7 @@ class StandIn:
         return logs
 
     def _step(self, driver: Driver, recorders: Any, due: Any, data: Any) -> Any:
-        batch = _without_optionals(data) if self._has_optionals else data
+        batch = batches.without_optionals(data) if self._has_optionals else data
         return driver.step(recorders, due, batch, lambda: self._original([data]), (batch,), {})
 
     def _is_bound_to(self, spec: Any) -> bool:
@@ -124,7 +127,7 @@ class StandIn:
         strategy = model.distribute_strategy
         specs = keras.tree.flatten(spec)
         self._has_optionals = any(isinstance(leaf, tf.OptionalSpec) for leaf in specs)
-        vars(self).pop("_many", None)
+        self._many = None
 
         @tf.autograph.experimental.do_not_convert
         def step(data: Any) -> Any:
@@ -136,7 +139,7 @@ class StandIn:
         elif model.run_eagerly or tf.config.functions_run_eagerly():
             driver.program = Eager(step, [model])
         else:
-            specs = [_without_optionals(spec)] if self._follows_spec else None
+            specs = [batches.without_optionals(spec)] if self._follows_spec else None
             driver.program = Graph(step, [model], model.jit_compile, specs=specs)
         return driver
 
@@ -151,60 +154,29 @@ class StandIn:
         driver.blind.after(recorders, due, logs, steps)
         return logs
 
-    def _can_loop(self, driver: Driver) -> bool:
+    def _can_loop(self, driver: Driver, iterator: Any) -> bool:
+        """Whether unsampled steps can run inside one graph, as `steps_per_execution` asks."""
         program = driver.program
-        return isinstance(program, Graph) and program.has_run and not program.is_random
+        if not isinstance(program, Graph) or not program.has_run or program.is_random:
+            return False
+        # TensorFlow can't feed several replicas from an Optional inside a loop.
+        if self._many is None and self._model.distribute_strategy.num_replicas_in_sync == 1:
+            self._many = False  # if the loop can't be built, steps run one by one
+            with suppress(Exception):
+                many = batches.many_steps(program.light)
+                many.get_concrete_function(iterator, tf.constant(0))
+                self._many, self._has_looped = many, False
+        return bool(self._many)
 
-    def _loop(self, driver: Any, recorders: Any, iterator: Any, most: int) -> tuple[int, Any]:
-        """Run unsampled steps inside one graph, as `steps_per_execution` asks."""
-        is_start_up, started = "_many" not in vars(self), perf_counter()
+    def _loop(self, program: Any, recorders: Any, iterator: Any, most: int) -> tuple[int, Any]:
+        is_start_up, self._has_looped, started = not self._has_looped, True, perf_counter()
         logs, keyed = self._many(iterator, tf.constant(most))
         ((trace, rows),) = keyed.items()
         rows = np.array(rows)
         if not len(rows):
             raise StopIteration
-        seconds, names = (perf_counter() - started) / len(rows), driver.program.names(trace)
+        seconds, names = (perf_counter() - started) / len(rows), program.names(trace)
         for recorder in recorders:
             for values in rows:
                 recorder.stepped(names, values, None, None, seconds, is_start_up)
         return len(rows), logs
-
-    @cached_property
-    def _many(self) -> Any:
-        light = self._driver.program.light  # type: ignore[union-attr]
-
-        def many(iterator: Any, most: Any) -> Any:
-            spec = _without_optionals(iterator.element_spec)
-            logs, keyed = light.get_concrete_function(spec).structured_outputs
-            ((trace, vector),) = keyed.items()
-
-            def body(count: Any, _: Any, logs: Any, rows: Any) -> Any:
-                def step() -> Any:
-                    logs, keyed = light(_without_optionals(following.get_value()))
-                    return count + 1, True, logs, rows.write(count, keyed[trace])
-
-                following = iterator.get_next_as_optional()
-                return tf.cond(following.has_value(), step, lambda: (count, False, logs, rows))
-
-            shapes = tf.nest.map_structure(lambda x: x.shape, logs)
-            logs = tf.nest.map_structure(
-                lambda x: tf.zeros([n or 0 for n in x.shape], x.dtype), logs
-            )
-            rows = tf.TensorArray(vector.dtype, 0, dynamic_size=True, element_shape=vector.shape)
-            scalar = tf.TensorShape([])
-            _, _, logs, rows = tf.while_loop(
-                lambda count, more, *_: more & (count < most),
-                body,
-                (0, True, logs, rows),
-                (scalar, scalar, shapes, tf.TensorShape(None)),
-                parallel_iterations=1,
-            )
-            return logs, {trace: rows.stack()}
-
-        return tf.function(many, autograph=False)
-
-
-def _without_optionals(data: Any) -> Any:
-    """Keras passes an absent input through tf.data as an empty Optional."""
-    absent = (tf.experimental.Optional, tf.OptionalSpec)
-    return keras.tree.map_structure(lambda x: None if isinstance(x, absent) else x, data)

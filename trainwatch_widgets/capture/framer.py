@@ -36,7 +36,7 @@ class Framer:
         index = self._store.schema.index
         size = len(index)
         summary = Summary(2 * size)  # the second half is for each weight's distance from its start
-        factor = functools.cache(functools.partial(_factor, capture))
+        factor = functools.partial(_factor, capture)
         for weight in layout.weights:
             name, gradient = weight.name, weight.gradient
             if (before := capture.before.get(name)) is not None:
@@ -58,10 +58,13 @@ class Framer:
                 summary.add(index["update", name], capture.after[name], before)
         for output in layout.outputs:
             self._add_output(summary, output, capture, factor)
-        arrays = summary.arrays()
+        units: dict[str, np.ndarray] = {}
+        schema = self._store.schema
+        arrays = summary.arrays(
+            lambda: units.update(activity.shares(count_activity(capture, schema)))
+        )
         found, moved = arrays["stats"][:size].copy(), arrays["stats"][size:]
         drift = np.stack([moved[:, stats.NORM], self._norms_at_start(found)], axis=1)
-        units = activity.shares(count_activity(capture, self._store.schema))
         return arrays | {"stats": found, "drift": drift} | units
 
     def _add_output(

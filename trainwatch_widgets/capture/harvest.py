@@ -35,7 +35,7 @@ def weights_only(models: Sequence[Any]) -> Layout:
 
 
 def read(layout: Layout) -> dict[str, Any]:
-    """The weights as they are now. An update copies a buffer that is held, so this costs no copy."""
+    """The weights as they are now. An update copies a buffer that is held, so these stay so."""
     if keras.backend.backend() != "tensorflow":
         return {w.name: keras.ops.convert_to_numpy(w.variable).copy() for w in layout.weights}
     return {w.name: tf.convert_to_tensor(w.variable.value) for w in layout.weights}

@@ -1,10 +1,15 @@
 """Summaries of tensors in host memory, read in place by the compiled kernels."""
 
+import ctypes
 import math
+import os
 import struct
 import threading
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from functools import cache, lru_cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +20,11 @@ from . import kernels as k
 # values, what to subtract from them or None, a positive factor, the first key or -1
 Job = tuple[Any, Any, float, int]
 
+Summaries = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_THREADS = min(os.cpu_count() or 1, 4)
+_WORTH_A_THREAD = 200_000  # values
+
 _scratch = threading.local()
 
 
@@ -24,7 +34,9 @@ def floats(tensor: Any) -> np.ndarray:
 
 
 def _address(array: np.ndarray) -> int:
-    return array.ctypes.data
+    # NumPy's C struct has the data pointer right after the object header. `array.ctypes.data`
+    # gives the same number ten times slower, which is a tenth of a small model's frame.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def _zeros(size: int) -> np.ndarray:
@@ -48,8 +60,16 @@ def _bits(number: float) -> int:
     return struct.unpack("q", struct.pack("d", number))[0]
 
 
-def summarise(jobs: Sequence[Job]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A row of statistics for each job, and the keys and counts of their histograms."""
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_THREADS - 1, "trainwatch")
+
+
+def summarise(jobs: Sequence[Job], meanwhile: Callable[[], None] = lambda: None) -> Summaries:
+    """A row of statistics for each job, and the keys and counts of their histograms.
+
+    Training is waiting, so its cores share the work, and this thread first does `meanwhile`.
+    """
     views: dict[int, tuple[np.ndarray, int]] = {}  # also keeps every copy alive
     rows = []
     for values, minus, factor, first_key in jobs:
@@ -66,28 +86,44 @@ def summarise(jobs: Sequence[Job]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         )
     table = np.array(rows, np.int64).reshape(-1, k.JOB)
     sums = np.zeros((len(table), k.SUMS))
-    room = int(np.minimum(table[:, k.SIZE], bins.BINS).sum()) + 1
-    keys, counts = np.empty(room, np.uint32), np.empty(room, np.float32)
-    buffers = (table, sums, _zeros(bins.BINS + 1), keys, counts)
-    written = k.summarise()(len(table), *map(_address, buffers))
+    waiting = _stretches(table[:, k.SIZE])
+    found: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+    kernel = k.summarise()
+
+    def work(keep_alive: object = views) -> None:  # even if an interrupt ends this call first
+        with suppress(IndexError):
+            while True:
+                start, stop = waiting.pop()
+                room = (stop - start) * bins.BINS + 1
+                keys, counts = np.empty(room, np.uint32), np.empty(room, np.float32)
+                buffers = (table[start:], sums[start:], _zeros(bins.BINS + 1), keys, counts)
+                written = kernel(stop - start, *map(_address, buffers))
+                found[start] = keys[:written], counts[:written]
+
+    helpers: list[Future[None]] = []
+    if len(waiting) > 1:
+        with suppress(RuntimeError):  # no new threads while Python is exiting
+            helpers = [_pool().submit(work) for _ in range(_THREADS - 1)]
+    meanwhile()
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    keys, counts = map(np.concatenate, zip(*(found[start] for start in sorted(found)), strict=True))
     with np.errstate(all="ignore"):
-        result = _statistics(table, sums)
-    return result, keys[:written].copy(), counts[:written].copy()
+        return _statistics(table, sums), keys, counts
+
+
+def _stretches(sizes: np.ndarray) -> list[tuple[int, int]]:
+    """Ranges of jobs with about equal work, a few for each thread."""
+    ends = np.cumsum(sizes)
+    parts = min(int(ends[-1]) // _WORTH_A_THREAD, 3 * _THREADS) if _THREADS > 1 else 1
+    cuts = np.searchsorted(ends, [int(ends[-1]) * i // parts for i in range(1, parts)])
+    return list(pairwise(sorted({0, *cuts.tolist(), len(sizes)})))
 
 
 def _statistics(table: np.ndarray, sums: np.ndarray) -> np.ndarray:
     size = table[:, k.SIZE].astype(np.float64)
-    sums[:, k.FINITE], sums[:, k.ABS_SQUARES] = size, sums[:, k.SQUARES]
-    total, magnitude, squares = sums[:, k.SUM], sums[:, k.ABS_SUM], sums[:, k.SQUARES]
-    # Float32 sums will do if the squares were in range and nothing cancels in the mean or the std.
-    trusted = (1e-30 * size < squares) & (squares < 1e37)
-    exact_enough = (magnitude**2 < 0.98 * squares * size) & (total**2 > 1e-3 * squares)
-    trusted &= exact_enough | (table[:, k.FIRST_KEY] < 0)
-    if (again := np.flatnonzero(~trusted & (magnitude != 0))).size:
-        jobs, refined = table[again], sums[again]
-        k.refine()(len(again), _address(jobs), _address(refined))
-        sums[again] = refined
-
     count = sums[:, k.FINITE]
     offsets = sums[:, k.SUM : k.ABS_SUM + 1] / count[:, None]
     variances = sums[:, k.SQUARES : k.ABS_SQUARES + 1] / count[:, None] - offsets**2

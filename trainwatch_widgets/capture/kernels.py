@@ -87,6 +87,32 @@ def _moments(job: Value, sums: Value, precise: bool) -> None:
                 stretch(subtract, 1, whole, size)
 
 
+def _sums(job: Value, sums: Value) -> None:
+    """The fast pass, and precise ones about the mean where float32 sums will not do."""
+    _moments(job, sums, precise=False)
+    size = job.load(I64, SIZE).to(F64)
+    total, magnitude, squares = (sums.load(F64, column) for column in (SUM, ABS_SUM, SQUARES))
+    sums.store(FINITE, size)
+    sums.store(ABS_SQUARES, squares)
+    is_finite = squares < 1e37
+    nothing_cancels = (magnitude * magnitude < squares * size * 0.98) & (
+        total * total > squares * 1e-3
+    )
+    is_enough = (
+        is_finite & (squares > size * 1e-30) & (nothing_cancels | (job.load(I64, FIRST_KEY) < 0))
+    )
+    passes = (is_enough | (magnitude <= 0)).where(job.like(0), is_finite.where(job.like(1), 2))
+
+    def refine(done: Value) -> None:
+        has_mean = is_finite | (done > 0)
+        for centre, column in ((CENTRE, SUM), (ABS_CENTRE, ABS_SUM)):
+            mean = sums.load(F64, column) / sums.load(F64, FINITE).most(1)
+            sums.store(centre, has_mean.where(mean, 0))
+        _moments(job, sums, precise=True)
+
+    loop(0, passes, 1, refine)
+
+
 def _level(value: Value) -> Value:
     """How many bins a value lies from zero."""
     tiny = abs(value) < 2.0**-126  # has no exponent of its own
@@ -149,38 +175,17 @@ def _histogram(
 
 @cache
 def summarise() -> Callable[..., int]:
-    """Fast sums and the histogram of each job, while its tensor is still in the cache."""
+    """The sums and the histogram of each job, while its tensor is still in the cache."""
 
     def kernel(
         count: Value, jobs: Value, sums: Value, tally: Value, keys: Value, counts: Value
     ) -> Value:
         def one(i: Value, n: Value) -> list[Value]:
             job, row = jobs + i * (8 * JOB), sums + i * (8 * SUMS)
-            _moments(job, row, precise=False)
+            _sums(job, row)
             return [_histogram(job, row, tally, keys, counts, n)]
 
         return loop(0, count, 1, one, count.like(0))[0]
-
-    return compile_function(kernel)
-
-
-@cache
-def refine() -> Callable[..., int]:
-    """Precise sums of the finite values of each job, about their means."""
-
-    def kernel(count: Value, jobs: Value, sums: Value) -> None:
-        def one(i: Value) -> None:
-            job, row = jobs + i * (8 * JOB), sums + i * (8 * SUMS)
-
-            def centred(again: Value) -> None:
-                for centre, total in ((CENTRE, SUM), (ABS_CENTRE, ABS_SUM)):
-                    mean = row.load(F64, total) / row.load(F64, FINITE).most(1)
-                    row.store(centre, (again > 0).where(mean, 0))
-                _moments(job, row, precise=True)
-
-            loop(0, count.like(2), 1, centred)
-
-        loop(0, count, 1, one)
 
     return compile_function(kernel)
 

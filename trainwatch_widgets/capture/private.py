@@ -1,4 +1,4 @@
-"""Every private Keras and TensorFlow name that we use. tests/capture/test_private.py checks each."""
+"""Every private Keras and TensorFlow name we use. tests/capture/test_private.py checks them."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -107,3 +107,16 @@ def unconverted(function: Callable[..., Any]) -> Callable[..., Any]:
     """Have AutoGraph call a function as it is, with no effect on what that function calls."""
     function.autograph_info__ = None  # type: ignore[attr-defined]
     return function
+
+
+def post(key: str, value: str) -> None:
+    """Set a key that all workers of a cluster can read. It fails if the key is set already."""
+    from tensorflow.python.eager.context import context
+
+    context().set_config_key_value(key, value)
+
+
+def await_post(key: str, seconds: float) -> str:
+    from tensorflow.python.eager.context import context
+
+    return context().get_config_key_value(key, timeout_in_ms=int(seconds * 1000))

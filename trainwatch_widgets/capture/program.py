@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,12 +40,13 @@ def everything(_: str) -> bool:
 
 
 def _scalars(
-    recording: Recording, result: Any, models: Sequence[Any]
+    recording: Recording, result: Any, models: Sequence[Any], weigh: Any
 ) -> tuple[tuple[str, ...], Any]:
     metrics = set()
     for metric in (metric for model in models for metric in model.metrics):
         metrics |= {metric.name, *(inner.name for inner in getattr(metric, "metrics", ()))}
     found = scalars.collect(recording, result, metrics)
+    found |= weigh(recording, result, found) if weigh else {}
     return tuple(found), scalars.pack(found)
 
 
@@ -52,6 +54,7 @@ class Eager:
     """A step that runs as plain Python, with the taps in place each time."""
 
     traces = 0
+    weigh: Any = None  # in a cluster, adds the scalars that say how the others are pooled
 
     def __init__(self, step: Callable[..., Any], models: Sequence[Any]) -> None:
         self._step, self._models = step, models
@@ -60,11 +63,13 @@ class Eager:
         return True
 
     def run(self, wanted: Wanted | None, /, *args: Any, **kwargs: Any) -> Stepped:
-        before = read(weights_only(self._models).only(wanted)) if wanted else {}
+        before = {}
+        with suppress(Exception):  # it fails again after the step, and is reported then
+            before = read(weights_only(self._models).only(wanted)) if wanted else {}
         with Recording(outputs=wanted is not None) as recording:
             result = self._step(*args, **kwargs)
         try:
-            names, vector = _scalars(recording, result, self._models)
+            names, vector = _scalars(recording, result, self._models, self.weigh)
             if wanted is None:
                 return Stepped(result, names, vector)
             layout, tensors = harvest(recording, self._models)
@@ -99,6 +104,7 @@ class Graph:
         """With `specs`, every batch runs the one trace made for them."""
         self.traces = 0  # goes up whenever a call had to build something
         self.failed_to_trace = False
+        self.weigh: Any = None  # as for Eager
         self.is_random = False  # so every step must run the same function
         self._step, self._models, self._jit = step, models, jit_compile
         self._relax, self._specs = reduce_retracing, specs
@@ -125,7 +131,7 @@ class Graph:
     def _tapped(self, *args: Any, **kwargs: Any) -> Any:
         with Recording() as recording:
             result = self._step(*args, **kwargs)
-        names, vector = _scalars(recording, result, self._models)
+        names, vector = _scalars(recording, result, self._models, self.weigh)
         layout, tensors = harvest(recording, self._models)
         types = set(private.operation_types(tf.compat.v1.get_default_graph()))
         self.is_random |= not self._jit and any(

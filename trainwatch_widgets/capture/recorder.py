@@ -44,8 +44,10 @@ class Recorder:
         self.is_active = False
         self.is_stopping = False
         self.merge: Callable[[Frame], Frame] | None = None  # with other workers' frames
+        self.ask_to_stop: Callable[[], None] | None = None  # so that all workers stop at one step
+        self.cluster: Any = None
         self._framer = framer.Framer(self.store) if frames else None
-        self._frame_is_due = self._was_asked = False
+        self.frame_is_due = self._was_asked = False
         self._samples = True
         self._names: tuple[str, ...] = ()
         self._has_loss = False
@@ -54,10 +56,11 @@ class Recorder:
 
     def begin(self, training: Training, epochs: int | None, steps: int | None) -> None:
         self.selection.bind(training.models)
+        training = replace(training, clock=self.progress.clock)
         self.training, self.is_stopping, self._thread = training, False, threading.get_ident()
         self.progress.epochs = None if epochs is None else int(epochs)
         self.progress.steps_per_epoch = None if steps is None or steps < 1 else int(steps)
-        self.pacer.begin_fit()
+        self.pacer.begin_fit(self.progress.step)
         versions = {
             "trainwatch_widgets": __version__,
             "keras": keras.__version__,
@@ -69,7 +72,7 @@ class Recorder:
         for observer in self.observers.all:
             observer.on_begin(training)
         for model in training.models if self._framer else ():
-            active.enter(model, self.store)
+            active.enter(model, self.store, self)
         self.is_active = True
         self.store.update_info(status="training", error=None)
         self._publish()
@@ -104,6 +107,9 @@ class Recorder:
 
     def stop(self) -> None:
         """End training after this step."""
+        (self.ask_to_stop or self.stop_now)()
+
+    def stop_now(self) -> None:
         self.is_stopping = True
         for model in self.training.models if self.training else ():
             model.stop_training = True
@@ -126,7 +132,7 @@ class Recorder:
             return most
         started, step = perf_counter(), self.progress.step
         until = self.pacer.steps_until_frame(step, self.progress.clock())
-        self._frame_is_due, self._was_asked = until == 0, False
+        self.frame_is_due, self._was_asked = until == 0, False
         for ahead in range(min(until + 1, most)):
             if self.observers.tell("wants_step", step + ahead):
                 until, self._was_asked = ahead, ahead == 0
@@ -148,7 +154,7 @@ class Recorder:
         seconds: float,
         is_start_up: bool,
     ) -> None:
-        """Take one step. `is_start_up` says that it traced or compiled, so its time tells nothing."""
+        """Take one step. With `is_start_up` it traced or compiled, so its time tells nothing."""
         started, step, pacer = perf_counter(), self.progress.step, self.pacer
         if names != self._names or len(self._pending) >= points.MOST:
             self._write()
@@ -172,7 +178,7 @@ class Recorder:
             pacer.start_up += spent
         else:
             pacer.ours += spent
-        if capture is not None and self._frame_is_due:
+        if capture is not None and self.frame_is_due:
             cost = extra + spent - (self.observers.unbudgeted - unbudgeted)
             pacer.framed(step, self.progress.clock(), None if is_start_up else cost)
         self._publish_if_due(now=is_start_up and capture is not None)
@@ -180,7 +186,7 @@ class Recorder:
     def _sampled(self, step: int, capture: Capture, loss: float) -> None:
         self._update_info()
         wanting = [observer for observer in self.observers.all if observer.wants_samples]
-        framing = self._framer if self._frame_is_due else None
+        framing = self._framer if self.frame_is_due else None
         try:
             if not self.selection.is_all:
                 capture = replace(capture, layout=capture.layout.only(self.selection))

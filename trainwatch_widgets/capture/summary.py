@@ -1,5 +1,6 @@
 """Statistics and histograms of many tensors at once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,13 +40,17 @@ class Summary:
         """Note that this was looked for, and that there was none."""
         self._stats[row, stats.STEPS] = 1
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        rows: list[int] = []
+    def arrays(self, meanwhile: Callable[[], None] = lambda: None) -> dict[str, np.ndarray]:
+        """`meanwhile` is other work, for this thread to do while other threads summarise."""
+        (rows, on_host), (more_rows, on_device) = self._jobs[host], self._jobs[device]
+        rows = rows + more_rows
         parts = [(stats.blank(0), np.empty(0, np.uint32), np.empty(0, np.float32))]
-        for where, (its_rows, jobs) in self._jobs.items():
-            if jobs:
-                rows += its_rows
-                parts.append(where.summarise(jobs))
+        if on_host:
+            parts.append(host.summarise(on_host, meanwhile))
+        else:
+            meanwhile()
+        if on_device:
+            parts.append(device.summarise(on_device))
         found, keys, counts = (
             parts[-1] if len(parts) < 3 else map(np.concatenate, zip(*parts, strict=True))
         )

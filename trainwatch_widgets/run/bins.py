@@ -23,7 +23,7 @@ def add(keys: Sequence[np.ndarray], counts: Sequence[np.ndarray]) -> tuple[np.nd
     """Sum sparse histograms into one, with sorted and unique keys."""
     every = np.concatenate(keys)
     total = np.bincount(every, np.concatenate(counts))
-    occupied = np.flatnonzero(total)
+    occupied = np.flatnonzero(total > 0)
     return occupied.astype(np.uint32), total[occupied].astype(np.float32)
 
 

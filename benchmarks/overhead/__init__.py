@@ -1,0 +1,1 @@
+"""What watching costs. Run `python -m benchmarks.overhead --help` from the repository's root."""

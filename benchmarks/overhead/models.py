@@ -1,0 +1,73 @@
+"""The four models, on Fashion-MNIST (Xiao, Rasul and Vollgraf; Debian's dataset-fashion-mnist)."""
+
+import gzip
+import os
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+import keras
+import numpy as np
+from keras import layers
+
+FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+BATCH = {"mlp": 64, "cnn": 64, "transformer": 32, "resnet50": 32}
+
+
+@cache
+def data() -> tuple[np.ndarray, np.ndarray]:
+    def read(name: str, header: int) -> np.ndarray:
+        return np.frombuffer(gzip.decompress((FASHION / name).read_bytes()), "u1", offset=header)
+
+    images = read("train-images-idx3-ubyte.gz", 16).reshape(-1, 28, 28, 1)
+    return images.astype("float32") / 255, read("train-labels-idx1-ubyte.gz", 8).astype("int32")
+
+
+def _mlp(x: keras.KerasTensor) -> keras.KerasTensor:
+    x = layers.Flatten()(x)
+    for _ in range(6):
+        x = layers.Dense(256, "relu")(x)
+    return x
+
+
+def _cnn(x: keras.KerasTensor) -> keras.KerasTensor:
+    for filters in (32, 64):
+        x = layers.MaxPooling2D()(layers.Conv2D(filters, 3, activation="relu")(x))
+    return layers.Dense(128, "relu")(layers.Dropout(0.3)(layers.Flatten()(x)))
+
+
+def _transformer(x: keras.KerasTensor) -> keras.KerasTensor:
+    x = layers.Reshape((49, 64))(layers.Conv2D(64, 4, strides=4)(x))
+    for _ in range(2):
+        normal = layers.LayerNormalization()(x)
+        x = layers.Add()([x, layers.MultiHeadAttention(4, 16)(normal, normal)])
+        hidden = layers.Dense(128, "gelu")(layers.LayerNormalization()(x))
+        x = layers.Add()([x, layers.Dense(64)(hidden)])
+    return layers.GlobalAveragePooling1D()(x)
+
+
+def _resnet50(x: keras.KerasTensor) -> keras.KerasTensor:
+    x = layers.Concatenate()([layers.ZeroPadding2D(2)(x)] * 3)
+    return keras.applications.ResNet50(False, None, input_shape=(32, 32, 3), pooling="avg")(x)
+
+
+_BODIES: dict[str, Callable[[keras.KerasTensor], keras.KerasTensor]] = {
+    "mlp": _mlp,
+    "cnn": _cnn,
+    "transformer": _transformer,
+    "resnet50": _resnet50,
+}
+
+
+def build(name: str) -> keras.Model:
+    keras.utils.set_random_seed(0)
+    x = keras.Input((28, 28, 1))
+    model = keras.Model(x, layers.Dense(10, "softmax")(_BODIES[name](x)))
+    model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
+    return model
+
+
+def batches(name: str, steps: int) -> dict[str, object]:
+    """Arguments for a quiet `fit` with epochs of this many full batches."""
+    x, y = (part[: steps * BATCH[name]] for part in data())
+    return {"x": x, "y": y, "batch_size": BATCH[name], "verbose": 0}
