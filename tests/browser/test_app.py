@@ -7,9 +7,9 @@ import psutil
 from playwright.sync_api import expect
 
 
-def test_start_frames_stop_and_a_second_run(serve, page):
+def test_start_frames_stop_and_a_second_run(serve, page, tmp_path_factory):
     command = [sys.executable, "-m", "trainwatch_widgets", "app", "--port={port}", "--no-browser"]
-    server = serve(command)
+    server = serve(command, env={"TMPDIR": str(tmp_path_factory.mktemp("app"))})
     listening = [c for c in server.process.net_connections() if c.status == psutil.CONN_LISTEN]
     assert {c.laddr.ip for c in listening} == {"127.0.0.1"}
     page.goto(server.url)

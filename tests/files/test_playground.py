@@ -20,7 +20,7 @@ from trainwatch_widgets.app.trial import Trial
         ("Healthy", set()),
         ("Dying ReLUs", {"dead_units"}),
         ("Vanishing gradients", {"vanishing_gradients"}),
-        ("Exploding gradients", {"exploding_gradients", "non_finite"}),
+        ("Exploding gradients", {"exploding_gradients"}),
     ],
 )
 def test_each_preset_shows_its_fault(preset, kinds):

@@ -62,9 +62,9 @@ PRESETS = {
         "almost none and the loss stays flat. Try ReLU with the He initialiser.",
     ),
     "Exploding gradients": Preset(
-        Recipe(depth=8, initialiser="Large (std 0.5)", optimizer="SGD", learning_rate=0.01),
-        "Weights this large multiply the signal at every layer, and the first steps throw the "
-        "model out of range. Try the He initialiser.",
+        Recipe(depth=12, initialiser="Large (std 0.5)", learning_rate=1e-4),
+        "Weights this large multiply the signal at every layer, so the loss and its gradients "
+        "are huge. Adam limps on; switch to SGD for a NaN, or to He for the cure.",
     ),
 }
 CUSTOM = "Your own recipe. Press Start, and any fault is named above the loss curve."
