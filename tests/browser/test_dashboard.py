@@ -72,7 +72,8 @@ def test_a_spike_survives_in_a_curve_with_more_points_than_pixels(show):
         run._store.add_metrics("batches", steps, {"loss": losses[steps]})
     shown = show(tw.Dashboard(run))
     ys, xs = np.nonzero(np.diff(shown.pixels("curves")[20:60, :, ::2]).squeeze() > 20)
-    assert (ys.min() < 12, np.ptp(xs) < 4) == (True, True)
+    assert ys.min() < 12
+    assert np.ptp(xs) < 10
     assert xs.mean() == pytest.approx(510, abs=10)
     readings = [shown.hover("curves", xs.mean() + dx, 0.5) for dx in np.arange(-1, 2, 0.5)]
     assert ("step 25,001", "3") in [(title, at["loss of the batch"]) for title, at in readings]

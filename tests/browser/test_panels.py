@@ -52,6 +52,16 @@ def test_the_dead_channel_has_its_own_pixels(show, run):
     np.testing.assert_allclose(shares, run.activity("conv").channels, atol=0.002)
 
 
+def test_a_wide_layer_is_read_across_deflated_blocks(show):
+    known = Known(kinds=["activation"])
+    values = known.values(0)
+    for layer in known.names[1:]:
+        values["activation", layer] = np.random.default_rng(0).random((4, 20_000)).round()
+    known.store.append("frames", 0, frame(known.schema, values))
+    drawn = column(show(tw.ChannelMap(known.run, layer="out")).table("channels"), "active share")
+    np.testing.assert_allclose(drawn, values["activation", "out"].mean(0), atol=0.002)
+
+
 def test_probe_activity_can_be_chosen(show):
     known = Known().train(101)
     known.store.record("probe", frame(known.schema, known.values(0)), {"view": "units"})

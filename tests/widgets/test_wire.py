@@ -1,5 +1,7 @@
 import json
+import math
 import zlib
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -27,9 +29,10 @@ def blobs(page):
             if dtype == "str":
                 arrays[name] = np.reshape(where[0], shape)
                 continue
-            raw = data[where[0] : where[0] + where[1]]
-            raw = zlib.decompress(raw, -15) if where[2] else raw
-            arrays[name] = np.frombuffer(raw, dtype).reshape(shape)
+            ends = np.cumsum([where[0], *where[1]])
+            raw = b"".join(zlib.decompress(data[a:b], -15) for a, b in pairwise(ends))
+            values = np.frombuffer(raw or data[where[0] :], dtype, math.prod(shape))
+            arrays[name] = values.reshape(shape)
         yield serial, header, arrays
         at += length
 

@@ -2,7 +2,8 @@
 
 A blob is three little-endian uint32 (its length, its serial number, its header's length), a JSON
 header and the arrays, each starting on a multiple of 8. The header lists every array as
-[name, dtype, shape, offset, length, deflated]; an array of strings is in the header itself.
+[name, dtype, shape, offset, blocks]. A large array is deflated in blocks of 16 KiB, whose lengths
+`blocks` gives, so that one layer can be read alone. An array of strings is in the header itself.
 
 Any array can be sent. Three kinds have a more compact form, at a precision fit for drawing:
 histograms, unit activity and metric points.
@@ -23,7 +24,7 @@ PREFIX = struct.Struct("<III")
 SHARES = ("unit_channels", "unit_spatial")
 _NATIVE = {np.dtype(code): code for code in ("u1", "u2", "u4", "i1", "i2", "i4", "f4", "f8")}
 _FEW = 256  # smaller float64 arrays keep their precision
-_WORTH_DEFLATING = 16 << 10
+_BLOCK = 16 << 10
 _dumps = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
@@ -53,7 +54,7 @@ def blob(
     serial: int,
     header: Mapping[str, Any],
     arrays: Arrays,
-    deflate_from: int = _WORTH_DEFLATING,
+    deflate_from: int = _BLOCK,
     floats_too: bool = False,
 ) -> bytes:
     listed: list[tuple[Any, ...]] = []
@@ -67,10 +68,13 @@ def blob(
             array = array.astype("u1" if array.dtype == bool else "f8")
         data = array.tobytes()
         # The low bits of measured floats are noise, which deflate cannot shrink.
-        deflated = len(data) >= deflate_from and (floats_too or array.dtype.kind != "f")
-        if deflated:
-            data = zlib.compress(data, 1, wbits=-15)
-        listed.append((name, _NATIVE[array.dtype], array.shape, offset, len(data), deflated))
+        blocks = []
+        if len(data) >= deflate_from and (floats_too or array.dtype.kind != "f"):
+            blocks = [
+                zlib.compress(data[i : i + _BLOCK], 1, -15) for i in range(0, len(data), _BLOCK)
+            ]
+            data = b"".join(blocks)
+        listed.append((name, _NATIVE[array.dtype], array.shape, offset, list(map(len, blocks))))
         parts += data, bytes(-len(data) % 8)
         offset += len(data) + -len(data) % 8
     text = _dumps({**header, "arrays": listed}).encode()

@@ -26,7 +26,7 @@ export function histogram(row: Row, tensors: number[]): Histogram {
   const first = row.array("hist_first");
   const lengths = row.array("hist_lengths");
   const peaks = row.array("hist_peaks");
-  const codes = row.array("hist_codes");
+
   const starts = row.memo("histogram starts", null, () => {
     const sums = new Uint32Array(lengths.length + 1);
     for (let i = 0; i < lengths.length; i++) sums[i + 1] = sums[i] + lengths[i];
@@ -36,8 +36,9 @@ export function histogram(row: Row, tensors: number[]): Histogram {
   for (const tensor of tensors) {
     for (let side = bisectLeft(first, tensor * BINS); first[side] < (tensor + 1) * BINS; side++) {
       const bin = first[side] - tensor * BINS;
+      const codes = row.array("hist_codes", starts[side], starts[side + 1]);
       for (let i = 0; i < lengths[side]; i++) {
-        scratch[bin + i] += COUNTS[codes[starts[side] + i]] * peaks[side];
+        scratch[bin + i] += COUNTS[codes[i]] * peaks[side];
       }
       low = Math.min(low, bin);
       high = Math.max(high, bin + lengths[side]);

@@ -38,12 +38,12 @@ export class Units {
   }
 
   get channels(): Numbers {
-    return this.row.array("unit_channels").subarray(this.channelsAt, this.channelsAt + this.count);
+    return this.row.array("unit_channels", this.channelsAt, this.channelsAt + this.count);
   }
 
   get spatial(): Numbers {
     const end = this.spatialAt + this.height * this.width;
-    return this.row.array("unit_spatial").subarray(this.spatialAt, end);
+    return this.row.array("unit_spatial", this.spatialAt, end);
   }
 }
 

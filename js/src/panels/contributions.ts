@@ -1,5 +1,5 @@
 /** The layers with weights as a stack over time, first layer on top. */
-import { type Frame, timeAxes } from "../chart/axes";
+import { timeAxes } from "../chart/axes";
 import { eachRun } from "../chart/bars";
 import { percent, when } from "../chart/format";
 import { rowFinder } from "../chart/heatmap";
@@ -11,24 +11,56 @@ import type { Box, Reading, Surface } from "../chart/surface";
 import { blend, css, pack, rung } from "../chart/theme";
 import { type Bands, bands } from "../data/contributions";
 import type { Run } from "../data/run";
-import { edges, middles } from "../data/time";
+import { middles } from "../data/time";
 import type { Panel } from "../shell/card";
 import { isSelected, noFrames, notRecorded, rowsInView } from "./selection";
 
 const filled = ({ shares }: Bands): boolean => shares.some((share) => share > 0);
 
-/** Fill the stack through some frames. `tops` holds each frame's running totals. */
-function stack(s: Surface, frame: Frame, xs: number[], tops: number[][], colours: string[]): void {
-  const { ctx } = s;
-  const { y, h } = frame.box;
-  colours.forEach((colour, layer) => {
-    ctx.beginPath();
-    for (let i = 0; i < xs.length; i++) ctx.lineTo(xs[i], y + h * tops[i][layer]);
-    // Reaching a little under the next band leaves no seam between them.
-    for (let i = xs.length - 1; i >= 0; i--) ctx.lineTo(xs[i], y + h * tops[i][layer + 1] + 0.7);
-    ctx.fillStyle = colour;
-    ctx.fill();
-  });
+/**
+ * Fill the stack one pixel column at a time, which for a hundred bands is far quicker than paths.
+ * Bands run straight from each frame's centre to the next.
+ */
+function stack(
+  s: Surface,
+  box: Box,
+  all: Bands[],
+  centres: number[],
+  find: (x: number) => number,
+  colours: number[],
+): void {
+  const [width, height] = [Math.round(box.w * s.ratio), Math.round(box.h * s.ratio)];
+  const cells = new Uint32Array(width * height).fill(EMPTY);
+  const full = all.map(filled);
+  for (let column = 0; column < width; column++) {
+    const x = box.x + (column + 0.5) / s.ratio;
+    const at = find(x);
+    if (at < 0) continue;
+    if (!full[at]) {
+      for (let y = 0; y < height; y++)
+        cells[y * width + column] = all[at].spoiled ? NON_FINITE : ZERO;
+      continue;
+    }
+    const beside = at + (x < centres[at] ? -1 : 1);
+    const towards = full[beside]
+      ? Math.min((x - centres[at]) / (centres[beside] - centres[at]) || 0, 1)
+      : 0;
+    const [own, other] = [all[at].shares, all[towards ? beside : at].shares];
+    for (let layer = 0, top = 0; layer < colours.length; layer++) {
+      const bottom = top + height * (own[layer] + towards * (other[layer] - own[layer]));
+      for (let y = Math.floor(top); y < bottom && y < height; y++) {
+        const cell = y * width + column;
+        // A band that begins part-way through a pixel takes its share of that pixel.
+        const covered = Math.min(bottom, y + 1) - top;
+        cells[cell] =
+          y < top
+            ? blend(cells[cell], colours[layer], covered / (covered + top - y))
+            : colours[layer];
+      }
+      top = bottom;
+    }
+  }
+  paint(s, box, cells, height);
 }
 
 function totals({ shares }: Bands): number[] {
@@ -45,31 +77,17 @@ function drawRun(s: Surface, run: Run, box: Box, mode: string): void {
   const right = Math.min(Math.max(...names.map((name) => s.width(name))) + 16, box.w * 0.3);
   const frame = timeAxes(s, box, linear(0, 1, percent), { right, grid: false });
   const plot = frame.box;
-  const colours = names.map((_, i) => {
+  const pixels = names.map((_, i) => {
     const pixel = theme.ramps.depth[rung(i / Math.max(names.length - 1, 1))];
-    return css(blend(pixel, pack(theme.page), i % 2 && names.length > 7 ? 0.3 : 0.14));
+    return blend(pixel, pack(theme.page), i % 2 && names.length > 7 ? 0.3 : 0.14);
   });
+  const colours = pixels.map(css);
   const find = rowFinder(s, frame, run, frames);
-  if (!all.every(filled)) {
-    const gaps = Uint32Array.from(all, (b) => (filled(b) ? EMPTY : b.spoiled ? NON_FINITE : ZERO));
-    paint(s, plot, gaps, 1, find);
-  }
-
   const px = (step: number) => frame.px(app.clock(run).at(step));
-  const [centres, bounds] = [middles(frames).map(px), edges(frames, app.lastStep(run)).map(px)];
+  const centres = middles(frames).map(px);
   const seen = rowsInView(app, run, frames);
+  stack(s, plot, all, centres, find, pixels);
   s.clip(plot, () => {
-    let stretch: number[] = [];
-    for (const [n, at] of seen.entries()) {
-      const ends = n === seen.length - 1 || !filled(all[seen[n + 1]]);
-      const apart = !stretch.length || centres[at] - centres[stretch[stretch.length - 1]] >= 2;
-      if (filled(all[at]) && (apart || ends)) stretch.push(at);
-      if (!ends || !stretch.length) continue;
-      const xs = [bounds[stretch[0]], ...stretch.map((i) => centres[i]), bounds[at + 1]];
-      const tops = [stretch[0], ...stretch, at].map((i) => totals(all[i]));
-      stack(s, frame, xs, tops, colours);
-      stretch = [];
-    }
     let marked = -Infinity;
     for (const at of seen) {
       if (!all[at].spoiled || !filled(all[at]) || centres[at] - marked < 9) continue;
@@ -83,7 +101,7 @@ function drawRun(s: Surface, run: Run, box: Box, mode: string): void {
     const [tops, selected] = [totals(all[last]), isSelected(app, run)];
     const wanted = names.map((_, i) => plot.y + (plot.h * (tops[i] + tops[i + 1])) / 2);
     const priority = names.map((name, i) => all[last].shares[i] + Number(selected(name)));
-    const x = Math.min(plot.x + plot.w, bounds[frames.length]);
+    const x = Math.min(plot.x + plot.w, px(app.lastStep(run) + 0.5));
     placeLabels(wanted, priority, plot.y + 4, plot.y + plot.h - 4, 13).forEach((y, i) => {
       if (Number.isNaN(y)) return;
       s.ctx.beginPath();

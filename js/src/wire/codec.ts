@@ -12,14 +12,18 @@ const TYPES = {
   f8: Float64Array,
 };
 const PREFIX = 12;
-const NONE = new Float64Array(0);
+const BLOCK = 16 << 10;
+const NONE: Opened = { values: new Float64Array(0), blocks: [] };
 const utf8 = new TextDecoder();
 
 export type Numbers = InstanceType<(typeof TYPES)[keyof typeof TYPES]>;
 export type Bytes = ArrayBufferView | ArrayBuffer;
 type Listed =
-  | [name: string, type: keyof typeof TYPES, shape: number[], at: number, n: number, zip: boolean]
+  | [name: string, type: keyof typeof TYPES, shape: number[], at: number, blocks: number[]]
   | [name: string, type: "str", shape: number[], strings: string[]];
+
+/** An array, and those of its deflated blocks that have not been needed yet. */
+type Opened = { values: Numbers; blocks: (Uint8Array | null)[] };
 
 export interface Header {
   arrays: Listed[];
@@ -46,7 +50,7 @@ export function* blobsIn(page: Bytes): Generator<[serial: number, bytes: Uint8Ar
 export class Arrays<H = unknown> {
   readonly header: Header & H;
   private readonly data: Uint8Array<ArrayBuffer>;
-  private readonly decoded = new Map<string, Numbers>();
+  private readonly opened = new Map<string, Opened>();
 
   constructor(bytes: Uint8Array) {
     const end = PREFIX + new DataView(bytes.buffer, bytes.byteOffset).getUint32(8, true);
@@ -66,22 +70,39 @@ export class Arrays<H = unknown> {
     return this.find(name)?.[2] ?? [0];
   }
 
-  /** The values in C order; empty if there is no such array. */
-  array(name: string): Numbers {
-    let values = this.decoded.get(name);
-    if (values) return values;
+  /** The values in C order, or those from `start` up to `end`; empty if there is no such array. */
+  array(name: string, start?: number, end?: number): Numbers {
+    const opened = this.opened.get(name) ?? this.open(name);
+    const { values, blocks } = opened;
+    const size = values.BYTES_PER_ELEMENT;
+    const last = (end ?? values.length) * size;
+    for (
+      let i = Math.floor(((start ?? 0) * size) / BLOCK);
+      i < blocks.length && i * BLOCK < last;
+      i++
+    ) {
+      const block = blocks[i];
+      if (block) new Uint8Array(values.buffer).set(inflateSync(block), i * BLOCK);
+      blocks[i] = null;
+    }
+    return start === undefined ? values : values.subarray(start, end);
+  }
+
+  private open(name: string): Opened {
     const listed = this.find(name);
     if (!listed || listed[1] === "str") return NONE;
-    const [, type, shape, at, length, deflated] = listed;
+    const [, type, shape, at, lengths] = listed;
     const count = shape.reduce((a, b) => a * b, 1);
-    if (deflated) {
-      values = new TYPES[type](count);
-      inflateSync(this.data.subarray(at, at + length), { out: new Uint8Array(values.buffer) });
-    } else {
-      values = new TYPES[type](this.data.buffer, at, count);
-    }
-    this.decoded.set(name, values);
-    return values;
+    let end = at;
+    const blocks = lengths.map((length) => {
+      end += length;
+      return this.data.subarray(end - length, end);
+    });
+    const values = blocks.length
+      ? new TYPES[type](count)
+      : new TYPES[type](this.data.buffer, at, count);
+    this.opened.set(name, { values, blocks });
+    return { values, blocks };
   }
 
   strings(name: string): string[] {
