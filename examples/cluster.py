@@ -81,7 +81,7 @@ def main():
     path = Path(options.path).absolute()
 
     local = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     )
     with local, Client(local) as client:
         job = (train, path, options.epochs, options.every or "auto")

@@ -84,6 +84,7 @@ def test_the_example_matches_one_process(tmp_path):
     assert (run.info["status"], run.info["workers"], run.notices) == ("finished", 2, [])
     assert run.steps.tolist() == list(range(0, 28, 3))
 
+    tf.random.set_seed(None)  # a seed left by another test would change the shuffle
     model, losses, gradients = example.build(), [], []
     for x, y in example.batches():
         with tf.GradientTape() as tape:
@@ -122,8 +123,7 @@ def workers(tmp_path_factory):
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        dashboard_address="127.0.0.1:0",
         local_directory=tmp_path_factory.mktemp("dask"),
     )
     with local, Client(local, set_as_default=False) as client:

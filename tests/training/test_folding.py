@@ -98,6 +98,13 @@ def test_other_layers_keep_their_state():
     assert norms(fold(keras.Sequential([keras.Input((4,)), *stack]))) == 0
 
 
+def test_a_learnt_vocabulary_is_kept():
+    lookup = layers.IntegerLookup(output_mode="count")
+    lookup.adapt([2, 2, 0])
+    stack = [keras.Input((5,), dtype="int64"), lookup, layers.Dense(3), Norm()]
+    assert norms(fold(keras.Sequential(stack))) == 0
+
+
 def test_a_mask_passes():
     x = keras.Input((5,), dtype="int32")
     y = Norm()(layers.Dense(3)(layers.Embedding(4, 3, mask_zero=True)(x)))

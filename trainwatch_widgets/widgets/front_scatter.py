@@ -1,6 +1,7 @@
 """A Pareto front as a live bqplot Figure."""
 
 import weakref
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +30,7 @@ class FrontScatter(bqplot.Figure):
         self._x_falls = modes[x] == "min"
         self._paths: list[str] = []
         self._steps: list[int | None] = []
-        self._epochs: list[int] = []
+        self._names: list[str] = []
         self._peers: weakref.WeakSet[FrontScatter] = weakref.WeakSet()
         self._following = False
         self._scales = {axis: bqplot.LinearScale(allow_padding=False) for axis in "xy"}
@@ -43,7 +44,7 @@ class FrontScatter(bqplot.Figure):
             colors=[_KEPT],
             default_size=70,
             display_names=False,
-            interactions={"click": "select", "hover": "tooltip"},
+            interactions={"hover": "tooltip"},
             selected_style={"fill": _CHOSEN, "stroke": _CHOSEN},
             tooltip=bqplot.Tooltip(
                 fields=["name", "x", "y"], formats=["", ".4g", ".4g"], show_labels=False
@@ -61,6 +62,7 @@ class FrontScatter(bqplot.Figure):
             )
             for axis, name in zip("xy", (x, y), strict=True)
         ]
+        axes[1].orientation = "vertical"  # bqplot 0.12 does not take it from `side`
         super().__init__(
             marks=[self._beaten, self._stairs, self._points],
             axes=axes,
@@ -69,7 +71,9 @@ class FrontScatter(bqplot.Figure):
             fig_margin={"top": 44, "bottom": 48, "left": 76, "right": 24},
             layout=ipywidgets.Layout(width="560px", height="380px"),
         )
-        self._points.observe(self._clicked, "selected")
+        self._points.observe(self._selected, "selected")
+        # bqplot's own click-to-select uses the index a point had when it first appeared.
+        self._points.on_element_click(self._clicked)
 
     def join(self, figures: Iterable["FrontScatter"]) -> None:
         """Share one selection with other figures of the same front."""
@@ -84,11 +88,12 @@ class FrontScatter(bqplot.Figure):
     ) -> None:
         """Draw checkpoints, each with its step if known, over the scores of other epochs."""
         self._paths, self._steps = [str(c.path) for c in kept], list(steps)
-        self._epochs = [c.epoch for c in kept]
+        epochs = Counter(c.epoch for c in kept)  # after a restart, one can come twice
+        self._names = [f"epoch {c.epoch}" if epochs[c.epoch] == 1 else c.path.name for c in kept]
         front, beaten = self._plane([c.scores for c in kept]), self._plane(seen)
         with self._points.hold_sync(), self._beaten.hold_sync(), self._stairs.hold_sync():
             self._points.x, self._points.y = front.T.copy()
-            self._points.names = [f"epoch {epoch}" for epoch in self._epochs]
+            self._points.names = self._names
             self._beaten.x, self._beaten.y = beaten.T.copy()
             if self._flat:
                 # From the best x on, each y holds until a better one can be had.
@@ -107,7 +112,11 @@ class FrontScatter(bqplot.Figure):
     def _plane(self, scores: Sequence[Sequence[float]]) -> np.ndarray:
         return np.array(scores, np.float64)[:, self._columns] if scores else np.empty((0, 2))
 
-    def _clicked(self, change: Any) -> None:
+    def _clicked(self, mark: Any, event: Mapping[str, Any]) -> None:
+        path = dict(zip(self._names, self._paths, strict=True)).get(event["data"].get("name"))
+        self.checkpoint = None if path == self.checkpoint else path
+
+    def _selected(self, change: Any) -> None:
         picked = [] if change.new is None else [i for i in change.new if i < len(self._paths)]
         self.checkpoint = self._paths[picked[-1]] if picked else None
 
@@ -140,8 +149,7 @@ class FrontScatter(bqplot.Figure):
         chosen = self.checkpoint in self._paths
         self._points.selected = np.array([self._index]) if chosen else None
         count = f"{len(self._paths)} checkpoint{'' if len(self._paths) == 1 else 's'}"
-        epoch = f", epoch {self._epochs[self._index]} selected" if chosen else ""
-        self.title = f"Pareto front: {count}{epoch}"
+        self.title = f"{self._names[self._index]} selected" if chosen else f"Pareto front: {count}"
 
 
 def side_by_side(figures: Sequence[FrontScatter]) -> ipywidgets.Widget:
