@@ -1,6 +1,6 @@
 """Each monitor's time and memory: python -m benchmarks.monitors [mlp] [autoencoder] [resnet50]
 
-Every arm trains its own copy of the model. A round is one epoch of each, in a shuffled order.
+On the MLP every arm trains its own copy of the model. A round is one epoch of each, in a shuffled order.
 """
 
 import argparse
@@ -8,7 +8,7 @@ import random
 import tracemalloc
 from collections.abc import Callable
 from statistics import median, quantiles
-from time import perf_counter
+from time import perf_counter, process_time
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +18,8 @@ import numpy as np
 import trainwatch_widgets as tw
 from trainwatch_widgets import monitors
 from trainwatch_widgets.monitors.base import Setting
+from trainwatch_widgets.monitors.suite import Suite
+from trainwatch_widgets.observer import Training
 
 from .overhead import models
 
@@ -69,31 +71,45 @@ class Arm(keras.callbacks.Callback):
         return peak, sum(run._store.tables[name].rows[-1].nbytes for name in run.records)
 
 
-def autoencoder() -> keras.Model:
+def autoencoder(rounds: int) -> None:
+    """The work at an epoch's end alone, with no training, in processor time."""
     keras.utils.set_random_seed(0)
     layers = [keras.layers.Dense(size, "relu") for size in (256, 32, 256)]
     layers += [keras.layers.Dense(784, "sigmoid"), keras.layers.Reshape((28, 28, 1))]
     model = keras.Sequential([keras.Input((28, 28, 1)), keras.layers.Flatten(), *layers])
-    model.compile("adam", "binary_crossentropy")
-    return model
+    probe = (models.data()[0][-PROBE:] > 0.3).astype("float32")
+    run, suite = tw.Run(), Suite(probe, monitors.Reconstruction())
+    suite.on_begin(Training(run, [model], [], under_fit=False))
+
+    def epoch(step: int) -> float:
+        suite.on_step(step, None, 0.0)
+        started = process_time()
+        suite.on_epoch_end(step, {})
+        return process_time() - started
+
+    seconds = median(map(epoch, range(rounds)))
+    tracemalloc.start()
+    epoch(rounds)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    row = run._store.tables["reconstruction"].rows[-1].nbytes
+    print(
+        f"autoencoder: Reconstruction {1000 * seconds:.0f} ms an epoch, "
+        f"peak {peak / 1e6:.1f} MB, {row / 1e3:.1f} kB a row"
+    )
 
 
-def compare(name: str, rounds: int) -> None:
+def mlp(rounds: int) -> None:
     x, y = models.data()
+    probe = x[-PROBE:], y[-PROBE:]
     options: dict[str, Any] = {"plain": None, "plain again": None, "Watch": {}}
-    if name == "mlp":
-        probe = x[-PROBE:], y[-PROBE:]
-        options |= {kind.__name__: {"monitors": kind()} for kind in STEPPED}
-        options["probe"] = {"probe": probe}
-        options |= {kind.__name__: {"probe": probe, "monitors": kind()} for kind in PROBED}
-        options["all"] = {"probe": probe, "monitors": "all"}
-    else:
-        x = y = (x > 0.3).astype("float32")
-        options["Reconstruction"] = {"probe": x[-PROBE:], "monitors": monitors.Reconstruction()}
+    options |= {kind.__name__: {"monitors": kind()} for kind in STEPPED}
+    options["probe"] = {"probe": probe}
+    options |= {kind.__name__: {"probe": probe, "monitors": kind()} for kind in PROBED}
+    options["all"] = {"probe": probe, "monitors": "all"}
     arms = {}
     for label, given in options.items():
-        model = models.build(name) if name == "mlp" else autoencoder()
-        arms[label] = Arm(model, (x, y), None if given is None else tw.Watch(**given))
+        arms[label] = Arm(models.build("mlp"), (x, y), None if given is None else tw.Watch(**given))
         arms[label].train(140)  # past tracing, and past the dense sampling of the start
     order = random.Random(0)
     for _ in range(rounds):
@@ -101,7 +117,7 @@ def compare(name: str, rounds: int) -> None:
             arm.train()
 
     plain = arms.pop("plain").epochs[1:]
-    print(f"{name}: {1000 * median(plain):.0f} ms an epoch of {STEPS} steps, {rounds} rounds")
+    print(f"mlp: {1000 * median(plain):.0f} ms an epoch of {STEPS} steps, {rounds} rounds")
     for label, arm in arms.items():
         low, middle, high = quantiles(np.divide(arm.epochs[1:], plain))
         line = f"  {label:17} {middle:.2f}x (quartiles {low:.2f} to {high:.2f})"
@@ -112,7 +128,7 @@ def compare(name: str, rounds: int) -> None:
         print(line, flush=True)
 
 
-def large() -> None:
+def resnet50(rounds: int) -> None:
     """The monitors of sampled steps alone, on random values in the shapes of ResNet-50."""
     model, rng = models.build("resnet50"), np.random.default_rng(0)
     variables = {weight.path: weight for weight in model.trainable_weights}
@@ -122,7 +138,7 @@ def large() -> None:
         monitor, times = kind(), []
         monitor._prepare(Setting(tw.Run()._store, model, None))
         tracemalloc.start()
-        for step in range(6):
+        for step in range(rounds + 1):
             a, b = draws[step % 2], draws[1 - step % 2]
             sample: Any = SimpleNamespace(
                 step=step, weights=a, updated=b, gradients=a, variables=variables
@@ -131,7 +147,8 @@ def large() -> None:
             monitor._take(sample)
             times.append(perf_counter() - started)
         started = perf_counter()
-        monitor._finish(5)
+        with np.errstate(all="ignore"):
+            monitor._finish(rounds)
         end, peak = perf_counter() - started, tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         print(
@@ -141,15 +158,15 @@ def large() -> None:
 
 
 def main() -> None:
-    names = ["mlp", "autoencoder", "resnet50"]
+    names = {"mlp": mlp, "autoencoder": autoencoder, "resnet50": resnet50}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=names)
+    parser.add_argument("models", nargs="*", default=list(names))
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     for name in args.models:
         if name not in names:
             parser.error(f"choose from {', '.join(names)}")
-        large() if name == "resnet50" else compare(name, args.rounds)
+        names[name](args.rounds)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import trainwatch_widgets as tw
 from tests.monitors.small import L, begun, digits, identity, measured, mlp
 from trainwatch_widgets.monitors import Confusion, Probe
 
-WORDS = np.array("zero one two three four five six seven eight nine".split())
+WORDS = np.array(["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"])
 
 
 @pytest.fixture(scope="module")

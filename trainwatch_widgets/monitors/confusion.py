@@ -49,9 +49,8 @@ class Confusion(ProbeMonitor):
         shape = np.shape(self._pick(first.prediction))
         self._classes = labels.of_outputs([*map(self._pick, probe._labels)], shape, self._names)
         self._is_apt = not first.reconstructs
-        self._cut = self._threshold
-        if self._cut is None:
-            self._cut = 0.0 if _gives_logits(self._setting.model, first) else 0.5
+        usual = 0.0 if _gives_logits(self._setting.model, first) else 0.5
+        self._cut = usual if self._threshold is None else self._threshold
 
     def _pick(self, structure: Any) -> Any:
         return pick(structure, self._output, self._setting.model)

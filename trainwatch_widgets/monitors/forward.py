@@ -137,7 +137,7 @@ class Forward:
             return self._batch_size
         pair = Batch(block.cut(0, 2).x)
         if self._growth is None:
-            tensors = self._call(pair.x)[1].tensors
+            tensors: Any = self._call(pair.x)[1].tensors
             self._call.restore()
             self._growth = sum(t.shape.num_elements() * t.dtype.size for t in tensors) / pair.nbytes
         each_sample = max(self._growth * pair.nbytes / pair.size, 1)

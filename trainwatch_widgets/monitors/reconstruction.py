@@ -121,7 +121,8 @@ class Reconstruction(ProbeMonitor):
         largest = np.max([pair[0].shape for pair in self._pairs], 0)
         pairs = np.full((2, len(self._pairs), *largest), np.nan, np.float32)
         for i, pair in enumerate(self._pairs):
-            pairs[(slice(None), i, *map(slice, pair[0].shape))] = pair
+            corner = tuple(slice(size) for size in pair[0].shape)
+            pairs[0, i][corner], pairs[1, i][corner] = pair
         arrays = {
             "psnr": psnr.mean(),
             "mse": errors.mean(),

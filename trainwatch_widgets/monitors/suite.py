@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
@@ -75,7 +75,7 @@ class Suite(Observer):
         return f"<Monitors: {', '.join(self._names + ['all'] * self._wants_all) or 'none'}>"
 
     @property
-    def wants_samples(self) -> bool:  # type: ignore[override]
+    def wants_samples(self) -> bool:
         return any(isinstance(monitor, StepMonitor) for monitor in self._ready)
 
     def on_begin(self, training: Training) -> None:
@@ -178,7 +178,7 @@ class Suite(Observer):
                 self._monitors += chosen
         self._set_ready([*self._ready, *new])
 
-    def _measure(self, monitors: list[Monitor], activity: bool) -> None:
+    def _measure(self, monitors: Sequence[Monitor], activity: bool) -> None:
         if self._step < 0:
             return
         monitors = [m for m in monitors if m._step != self._step]
@@ -206,9 +206,9 @@ class Suite(Observer):
                         self._guarded(monitor, monitor._add, seen)
         except Exception as error:
             self._probe = None
-            for monitor in self._monitors:
-                if monitor.needs_probe or monitor.needs_labels:
-                    self.remove(monitor)
+            with self._lock:
+                for needy in [m for m in self._monitors if m.needs_probe or m.needs_labels]:
+                    self.remove(needy)
             self._warn("The probe failed, so it and the monitors that need it were", error)
             return
         if units.rows:
