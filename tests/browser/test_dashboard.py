@@ -71,7 +71,9 @@ def test_a_spike_survives_in_a_curve_with_more_points_than_pixels(show):
     for steps in np.arange(len(losses)).reshape(100, -1):
         run._store.add_metrics("batches", steps, {"loss": losses[steps]})
     shown = show(tw.Dashboard(run))
-    ys, xs = np.nonzero(np.diff(shown.pixels("curves")[20:60, :, ::2]).squeeze() > 20)
+    pixels = shown.pixels("curves")[20:60]
+    pixels[:, :45] = 0  # the axis labels
+    ys, xs = np.nonzero(pixels[..., 2] - pixels[..., 0] > 20)
     assert ys.min() < 12
     assert np.ptp(xs) < 10
     assert xs.mean() == pytest.approx(510, abs=10)
@@ -180,7 +182,7 @@ def test_controls_show_only_where_they_work(show):
     [
         (["weight"], 21, "overview"),
         (["activation"], 1, "units"),
-        (None, 1, "gradients"),
+        (None, 1, "overview"),
         ([], 0, None),
     ],
 )
@@ -189,6 +191,7 @@ def test_every_panel_draws_or_says_why_not(show, kinds, steps, opens_on):
     shown = show(tw.Dashboard(run), width=620)
     selected = shown.page.locator("[role=tab][aria-selected=true]")
     expect(selected).to_have_attribute("data-tab", opens_on or "overview")
+    assert shown.canvas("curves").is_visible() == (steps != 1)
     for tab in TABS:
         shown.click(f"[data-tab={tab}]")
         blank = shown.page.locator(".tw-board canvas").evaluate_all(

@@ -177,7 +177,9 @@ export function lineChart(s: Surface, box: Box, chart: LineChart): Frame {
     if (holds(Infinity)) keys.push({ label: "NaN/∞", shape: "cross" });
     if (y.log && holds(0)) keys.push({ label: "zero", shape: "ring" });
   }
-  const frame = timeAxes(s, legend(s, box, keys), y, chart);
+  const blank = series.every(({ values }) => (values as number[]).every(Number.isNaN));
+  const frame = timeAxes(s, legend(s, box, keys), blank ? { ...y, ticks: () => [] } : y, chart);
+  if (blank) s.message("not measured", frame.box);
   s.clip(inset(frame.box, -4), () => {
     for (const each of series) {
       const view = inView(s, each, 1);

@@ -32,7 +32,11 @@ export function histogram(row: Row, tensors: number[]): Histogram {
     for (let i = 0; i < lengths.length; i++) sums[i + 1] = sums[i] + lengths[i];
     return sums;
   });
-  let [low, high] = [BINS, 0];
+  // The stretch of bins in use below zero, and the one above: most of those between are empty.
+  const used = [
+    [SIDE, 0],
+    [BINS, 0],
+  ];
   for (const tensor of tensors) {
     for (let side = bisectLeft(first, tensor * BINS); first[side] < (tensor + 1) * BINS; side++) {
       const bin = first[side] - tensor * BINS;
@@ -40,19 +44,22 @@ export function histogram(row: Row, tensors: number[]): Histogram {
       for (let i = 0; i < lengths[side]; i++) {
         scratch[bin + i] += COUNTS[codes[i]] * peaks[side];
       }
-      low = Math.min(low, bin);
-      high = Math.max(high, bin + lengths[side]);
+      const stretch = used[bin < SIDE ? 0 : 1];
+      stretch[0] = Math.min(stretch[0], bin);
+      stretch[1] = Math.max(stretch[1], bin + lengths[side]);
     }
   }
   const occupied: number[] = [];
-  for (let bin = low; bin < high; bin++) if (scratch[bin]) occupied.push(bin);
+  for (const [low, high] of used) {
+    for (let bin = low; bin < high; bin++) if (scratch[bin]) occupied.push(bin);
+  }
   const counts = new Float32Array(occupied.length);
   let total = 0;
   for (let i = 0; i < counts.length; i++) {
     counts[i] = scratch[occupied[i]];
     total += counts[i];
+    scratch[occupied[i]] = 0;
   }
-  scratch.fill(0, low, high);
   return { bins: new Uint16Array(occupied), counts, total, stats: pool(row, tensors) };
 }
 
@@ -75,19 +82,16 @@ export function rebin({ bins, counts, stats }: Histogram, edges: ArrayLike<numbe
   return out;
 }
 
-/** Each occupied bin as log2 of its smaller magnitude, with its count. */
-export function eachMagnitude(h: Histogram, visit: (log2: number, count: number) => void): void {
-  for (let i = 0; i < h.bins.length; i++) {
-    const away = h.bins[i] < SIDE ? SIDE - 1 - h.bins[i] : h.bins[i] - SIDE;
-    visit(LOWEST + away / PER_OCTAVE, h.counts[i]);
-  }
-}
+/** Log2 of the smaller magnitude that a bin holds. */
+export const magnitude = (bin: number): number =>
+  LOWEST + (bin < SIDE ? SIDE - 1 - bin : bin - SIDE) / PER_OCTAVE;
 
 /** The share of the non-zero values whose magnitude is under 2 ** log2. */
-export function shareUnder(h: Histogram, log2: number): number {
+export function shareUnder({ bins, counts, total }: Histogram, log2: number): number {
   let under = 0;
-  eachMagnitude(h, (start, count) => {
-    under += count * Math.min(Math.max((log2 - start) * PER_OCTAVE, 0), 1);
-  });
-  return h.total ? Math.min(under / h.total, 1) : 0;
+  for (let i = 0; i < bins.length; i++) {
+    const part = (log2 - magnitude(bins[i])) * PER_OCTAVE;
+    if (part > 0) under += counts[i] * Math.min(part, 1);
+  }
+  return total ? Math.min(under / total, 1) : 0;
 }

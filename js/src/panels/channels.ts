@@ -145,6 +145,7 @@ function drawRun(s: Surface, outer: Box, run: Run, rows: Row[], sorting: string)
     },
   });
   if (summary && !now?.spoiled) drawSummary(s, right, summary);
+  else s.message(now ? "NaN/∞" : "no data", right);
   s.tabulate(["run", "step", "channel", "active share"], () =>
     rows.flatMap((row, i) =>
       Array.from(history[i]?.channels ?? [], (code, c) => [run.name, row.step, c, SHARES[code]]),

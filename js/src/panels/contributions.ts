@@ -79,7 +79,9 @@ function drawRun(s: Surface, run: Run, box: Box, mode: string): void {
   const plot = frame.box;
   const pixels = names.map((_, i) => {
     const pixel = theme.ramps.depth[rung(i / Math.max(names.length - 1, 1))];
-    return blend(pixel, pack(theme.page), i % 2 && names.length > 7 ? 0.3 : 0.14);
+    // Many thin bands would blur into one wash, so every other group of them is paler.
+    const pale = names.length > 7 && Math.floor(i / Math.ceil(names.length / 20)) % 2;
+    return blend(pixel, pack(theme.page), pale ? 0.3 : 0.14);
   });
   const colours = pixels.map(css);
   const find = rowFinder(s, frame, run, frames);

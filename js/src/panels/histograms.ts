@@ -208,7 +208,10 @@ export const histograms: Panel = {
         if (run.frames.length === 1) {
           drawCurrent(s, box, shown, at, false);
         } else if (history() === "ridgeline") {
-          drawRidges(s, wide ? left : box, run, scale, counts, (i, bin) => reading(shown, i, bin));
+          const spoiled = (i: number) => all[i].stats[stats.NON_FINITE] > 0;
+          drawRidges(s, wide ? left : box, run, scale, counts, spoiled, (i, bin) =>
+            reading(shown, i, bin),
+          );
           if (wide) drawCurrent(s, right, shown, at, false);
         } else {
           drawDensity(s, left, shown, key);

@@ -36,6 +36,10 @@ const cells = (layer: Layer): (string | number)[] => [
   layer.inbound.join(", "),
 ];
 
+/** A long name may wrap between its words. */
+const breakable = (text: string): (string | Node)[] =>
+  text.split(/(?<=[_/])|(?<=[a-z])(?=[A-Z])/).flatMap((part, i) => (i ? [h("wbr"), part] : [part]));
+
 export const model: Panel = {
   name: "model",
   title: "Model",
@@ -65,7 +69,7 @@ export const model: Panel = {
           app.layer.value = layer.name;
         };
         const texts = cells(layer).map((cell) => (typeof cell === "number" ? whole(cell) : cell));
-        return h("tr", { onclick }, ...texts.map((text) => h("td", {}, text)));
+        return h("tr", { onclick }, ...texts.map((text) => h("td", {}, ...breakable(text))));
       });
       body.replaceChildren(...rows);
       table.hidden = !rows.length;

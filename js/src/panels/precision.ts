@@ -11,7 +11,7 @@ import { bands, linear, log } from "../chart/scale";
 import { type Box, inset, type Reading, type Surface } from "../chart/surface";
 import { rung } from "../chart/theme";
 import { FORMATS, type Format, losses } from "../data/formats";
-import { eachMagnitude, type Histogram, histogram } from "../data/histogram";
+import { type Histogram, histogram, magnitude, SIDE } from "../data/histogram";
 import { metric } from "../data/metrics";
 import type { Row, Run } from "../data/run";
 import * as stats from "../data/stats";
@@ -37,19 +37,23 @@ export function shiftAt(run: Run, row: Row, kind: string): number {
 export function octaves(all: [Histogram, number][]): [low: number, high: number] {
   let [low, high] = [-28, 19];
   for (const [h, shift] of all) {
-    eachMagnitude(h, (start) => {
-      low = Math.min(low, Math.floor(start + shift));
-      high = Math.max(high, Math.floor(start + shift) + 1);
-    });
+    // The extreme magnitudes are at the two ends, and on either side of zero.
+    const middle = bisectRight(h.bins, SIDE - 1);
+    for (const i of [0, middle - 1, middle, h.bins.length - 1]) {
+      if (h.bins[i] === undefined) continue;
+      const octave = Math.floor(magnitude(h.bins[i]) + shift);
+      low = Math.min(low, octave);
+      high = Math.max(high, octave + 1);
+    }
   }
   return [low, high];
 }
 
 export function byOctave(h: Histogram, shift: number, [low, high]: number[]): Float64Array {
   const counts = new Float64Array(high - low);
-  eachMagnitude(h, (start, count) => {
-    counts[Math.floor(start + shift) - low] += count;
-  });
+  for (let i = 0; i < h.bins.length; i++) {
+    counts[Math.floor(magnitude(h.bins[i]) + shift) - low] += h.counts[i];
+  }
   return counts;
 }
 
@@ -123,7 +127,7 @@ function drawMap(s: Surface, frame: Frame, all: Histogram[], of: Counts): void {
   const ramp = s.theme.ramps.density;
   const rows = all.map((h) => {
     const counts = of(h);
-    const peak = Math.max(...counts);
+    const peak = counts.reduce((a, b) => Math.max(a, b));
     const spoiled = h.stats[stats.NON_FINITE] > 0;
     if (!h.total)
       return counts.fill(spoiled ? Infinity : h.stats[stats.COUNT] > 0 ? -1 : Number.NaN);
@@ -209,7 +213,7 @@ export const precision: Panel = {
           }
           [each.under, each.over].forEach((share, side) => {
             const bar = { x: edge - (side ? 32 : 76), y: frame.py(i), w: 32, h: pitch };
-            s.fill(bar, s.theme.grid);
+            if (i === 0) s.fill({ ...bar, h: frame.box.h }, s.theme.grid);
             if (share > 0)
               s.fill({ ...bar, w: Math.max(32 * share, 1), h: Math.max(pitch, 1) }, s.theme.dead);
           });

@@ -2,6 +2,7 @@
 import { axes } from "../chart/axes";
 import { compact } from "../chart/format";
 import { cellAt } from "../chart/heatmap";
+import { cross } from "../chart/marks";
 import { linear, type Scale } from "../chart/scale";
 import type { Box, Reading, Surface } from "../chart/surface";
 import { blend, css, pack } from "../chart/theme";
@@ -14,6 +15,7 @@ export function drawRidges(
   run: Run,
   values: Scale,
   counts: (frame: number) => Float64Array,
+  spoiled: (frame: number) => boolean,
   reading: (frame: number, bin: number) => Reading,
 ): void {
   const { app, ctx, theme } = s;
@@ -49,6 +51,7 @@ export function drawRidges(
       at === cursor ? theme.ink : css(blend(pack(theme.page), pack(theme.accent), 0.75));
     ctx.lineWidth = 1;
     ctx.stroke();
+    if (spoiled(at)) cross(s, x + w - 4, frame.py(i));
   });
   const under = (y: number) => picks[Math.min(Math.max(Math.ceil(frame.vy(y)), 0), count - 1)];
   s.regions.push({

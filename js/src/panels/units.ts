@@ -162,6 +162,8 @@ export const layerRates: Panel = {
           },
         });
         markRows(s, frame, run, groups);
+        if (columns.every((values) => values.every((value) => value === 0)))
+          s.message("0% in every layer, throughout", frame.box);
         s.tabulate(["run", "layer", "step", rate()], () =>
           groups.flatMap(({ name }, i) =>
             rows.map((row, at) => [run.name, name, row.step, columns[at][i]]),

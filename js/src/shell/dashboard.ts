@@ -9,23 +9,22 @@ import { Card } from "./card";
 import { h, type Option, select } from "./dom";
 import { findings } from "./findings";
 import { header } from "./header";
-import { board, NARROW, recordNames, TABS, WIDGETS } from "./layouts";
+import { board, NARROW, recordNames, SNAPSHOT, TABS, WIDGETS } from "./layouts";
 import { transport } from "./transport";
 import { layerTree } from "./tree";
 import type { View } from "./view";
 
 const HEIGHT = 760;
 
-/** A run of one frame has no history to show: open on what it does have. */
-function firstTab({ run }: App): string {
-  if (run.frames.length > 1 || !isOver(run)) return "overview";
-  if (run.schema.groups("gradient").length) return "gradients";
-  if (run.schema.groups("activation").length) return "units";
-  return run.frames.length
-    ? "histograms"
-    : Object.keys(run.document("records")).length
-      ? "monitors"
-      : "overview";
+const isSnapshot = (app: App): boolean =>
+  app.runs.every((run) => isOver(run) && app.lastStep(run) === 0);
+
+/** The first tab that has something to show. */
+function firstTab(app: App): string {
+  const { schema, frames } = app.run;
+  if (isOver(app.run) && !frames.length && recordNames(app).length) return "monitors";
+  if (!isSnapshot(app) || schema.groups("gradient").length) return "overview";
+  return schema.groups("activation").length ? "units" : "histograms";
 }
 
 export function dashboard(view: View, scope: Scope): number {
@@ -38,14 +37,16 @@ export function dashboard(view: View, scope: Scope): number {
   );
   const tab = computed(() => (Object.hasOwn(TABS, wanted.value) ? wanted.value : firstTab(app)));
 
+  const snapshot = computed(() => isSnapshot(app));
+  const layoutOf = (name: string) =>
+    (snapshot.value && SNAPSHOT[name]) || (view.narrow.value && NARROW[name]) || TABS[name];
+
   const go = ({ layers, step, chart }: Finding) => {
     const { panel = "", kind, statistic } = chart;
-    const holds = (name: string) => TABS[name].some(([each]) => each.name === panel);
-    const home = [panel, tab.value, ...Object.keys(TABS)].find(
-      (name) =>
-        Object.hasOwn(TABS, name) &&
-        (holds(name) || (name === panel && !Object.keys(TABS).some(holds))),
-    );
+    const holds = (name: string) => layoutOf(name).some(([each]) => each.name === panel);
+    const home =
+      [tab.value, ...Object.keys(TABS)].find(holds) ??
+      Object.keys(TABS).find((name) => name === panel);
     const set = (name: string, value: string | undefined) => {
       if (value) app.traits.setting(name, value).value = value;
     };
@@ -94,17 +95,10 @@ export function dashboard(view: View, scope: Scope): number {
   timeline.classList.add("tw-timeline");
   head.prepend(transport(app, scope));
   scope.follow(() => {
-    const { runs } = app;
-    const empty = runs.every(
-      (run) => run.frames.length < 2 && !run.rows("batches").length && !run.rows("epochs").length,
-    );
-    timeline.hidden = empty && runs.every(isOver);
+    timeline.hidden = snapshot.value;
   });
   const tabs = h("div.tw-tabs", { role: "tablist", onkeydown }, ...buttons.values());
-  const panels = board(view, scope, () => [
-    tab.value,
-    (view.narrow.value && NARROW[tab.value]) || TABS[tab.value],
-  ]);
+  const panels = board(view, scope, () => [tab.value, layoutOf(tab.value)]);
   panels.setAttribute("role", "tabpanel");
   root.append(
     header(view, scope),

@@ -105,11 +105,7 @@ export function findings(app: App, scope: Scope, go: (finding: Finding) => void)
     const total = sheet.childElementCount;
     const shown = errors.length || found.length || notice;
     more.hidden = total === 0;
-    count.textContent = !shown
-      ? plural(total, "note")
-      : total > 1
-        ? `${total - 1} more`
-        : "Details";
+    count.textContent = shown && total > 1 ? `${total - 1} more` : "Details";
   });
   return element;
 }

@@ -89,6 +89,26 @@ export const NARROW: Record<string, Layout> = {
   ],
 };
 
+/** A run of a single step has no history to draw. */
+export const SNAPSHOT: Record<string, Layout> = {
+  overview: [
+    [depth, 7],
+    [histograms, 5],
+    [channels, 7],
+    [spatial, 5],
+  ],
+  gradients: [
+    [depth, 12],
+    [overview, 12],
+  ],
+  histograms: [[histograms, 12]],
+  units: [
+    [unitGrid, 12],
+    [channels, 7],
+    [spatial, 5],
+  ],
+};
+
 /** Each standalone widget's panels and its own height. */
 export const WIDGETS: Record<string, [Layout, number]> = {
   histograms: [[[histograms, 12]], 320],
