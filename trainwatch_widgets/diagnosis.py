@@ -156,7 +156,7 @@ class Diagnosis(Observer):
 
     def on_epoch_end(self, epoch: int, logs: Mapping[str, float]) -> None:
         self._fresh = self._on
-        if self._stop_on - {"non_finite"}:
+        if "val_loss" in logs and self._stop_on - {"non_finite"}:
             self._evaluate(_MOST_FRAMES)
 
     def on_publish(self) -> None:

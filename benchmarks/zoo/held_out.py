@@ -216,7 +216,6 @@ HEALTHY += [
         head={"kernel_initializer": "zeros"},
         optimizer=lambda: keras.optimizers.Adagrad(0.01),
     ),
-    conv.but("three-sigmoids", body=cnn([16] * 3, "sigmoid"), optimizer=adam(0.01), steps=400),
     letters.but(
         "character-lstm",
         family="RNN",

@@ -177,6 +177,36 @@ def test_a_step_with_side_effects_is_not_run_again(digits):
     assert watch.bad_batch[0][5, 0] == 1
 
 
+def test_an_eager_loop_is_not_run_again_but_bad_data_is_named(digits):
+    model, optimizer, calls = triggered(lambda hidden, _: hidden), keras.optimizers.SGD(), []
+
+    def step(x, y):
+        calls.append(1)
+        with tf.GradientTape() as tape:
+            loss = ops.mean(keras.losses.sparse_categorical_crossentropy(y, model(x)))
+        optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
+
+    watch = tw.Watch(every=1000)
+    wrapped, (x, y) = watch.wrap(step, model, optimizer), marked(digits, np.nan)
+    for row in range(ROW - 3, ROW + 2):
+        wrapped(x[row : row + 1], y[row : row + 1])
+    watch.finish()
+    assert origin(watch) == (3, "input", [])
+    assert len(calls) == 5
+
+
+def test_an_overflow_points_at_its_cause(digits):
+    keras.utils.set_random_seed(0)
+    loud = [
+        layers.Dense(32, kernel_initializer=keras.initializers.RandomNormal(0, 2)) for _ in "abc"
+    ]
+    model = keras.Sequential([keras.Input((64,)), *loud, layers.Dense(1)])
+    model.compile("sgd", "mse")
+    nan, cause = fit(model, digits, every="auto").run.findings
+    assert (nan.kind, cause.kind) == ("non_finite", "exploding_gradients")
+    assert cause.fix in nan.fix
+
+
 def test_custom_loop(digits):
     model, optimizer = triggered(root_at_zero), keras.optimizers.Adam()
 

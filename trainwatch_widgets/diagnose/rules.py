@@ -17,6 +17,7 @@ from .rule import Rule
 
 KINDS = tuple(rule.kind for rule in BUILT_IN)
 _MOST_ALIKE = 3  # effects of one kind that are listed under a cause
+_OVERFLOWS = ("unscaled_input", "exploding_gradients", "updates_too_large")
 UserRule = Callable[[Run], Finding | Iterable[Finding] | None]
 
 
@@ -75,7 +76,8 @@ class Rules:
                 if history.rows or rule.kind == "non_finite"
                 for finding in rule.find(history)
             ]
-        return [finding for finding in _fold(found) if finding.kind not in self._silenced]
+        causes = _fold(found)
+        return [_pointed(f, causes) for f in causes if f.kind not in self._silenced]
 
     def _ask(self, rule: UserRule, run: Run) -> list[Finding]:
         """The findings of a user's rule, checked so that they can be stored and drawn."""
@@ -175,6 +177,17 @@ def _fold(found: list[tuple[Rule, Finding]]) -> list[Finding]:
             evidence={**cause.evidence, "effects": [*kinds, finding.kind] if is_new else kinds},
         )
     return causes
+
+
+def _pointed(finding: Finding, others: list[Finding]) -> Finding:
+    """A NaN always stands on its own, but if values were blowing up before it, that is its fix."""
+    if finding.kind != "non_finite" or finding.evidence["source"] in ("input", "target", "weight"):
+        return finding
+    for other in others:
+        if other.kind in _OVERFLOWS and other.step < finding.step and other.cleared is None:
+            cause = f"This most likely follows from {other.kind}, seen from step {other.step:,}."
+            return replace(finding, fix=f"{cause} {other.fix}")
+    return finding
 
 
 def _explains(rule: Rule, cause: Finding, effect: Finding) -> bool:
