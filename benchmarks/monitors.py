@@ -1,6 +1,6 @@
 """Each monitor's time and memory: python -m benchmarks.monitors [mlp] [autoencoder] [resnet50]
 
-On the MLP every arm trains its own copy of the model. A round is one epoch of each, in a shuffled order.
+On the MLP every arm trains its own copy. A round is one epoch of each, in a shuffled order.
 """
 
 import argparse

@@ -61,7 +61,9 @@ class _Moments:
     """Sums of each element's distance from its first value, so that no digits cancel."""
 
     def __init__(self, first: np.ndarray) -> None:
-        self.first: np.ndarray = first.astype(np.float64 if first.dtype == np.float64 else np.float32)
+        self.first: np.ndarray = first.astype(
+            np.float64 if first.dtype == np.float64 else np.float32
+        )
         self.total = np.zeros(first.shape)
         self.squares = np.zeros(first.shape)
         self.count = 1
