@@ -34,6 +34,8 @@ def test_a_script_is_followed_live_and_its_file_outlives_sigkill(tmp_path, monke
             frames = len(followed.steps)
             until(lambda n=frames: script.poll() is not None or len(followed.steps) > n + 1, 180)
         assert (script.poll(), followed.info["status"]) == (None, "training")
+        steps = len(log.read_text().split())  # a commit has just been seen: die between two
+        until(lambda: len(log.read_text().split()) > steps + 45)
     finally:
         script.kill()
         killed_at = time.time()
