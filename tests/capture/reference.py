@@ -130,7 +130,7 @@ def assert_first_step(run, model, names, x, y, sample_weight=None, tolerance=1e-
 
 def assert_same_weights(a, b, rounding=0.0):
     for one, other in zip(a.get_weights(), b.get_weights(), strict=True):
-        np.testing.assert_allclose(one, other, rtol=0, atol=rounding)
+        np.testing.assert_allclose(np.float64(one), np.float64(other), rtol=0, atol=rounding)
 
 
 def watched(build, *args, every=2, rounding=0.0, watch=None, **options):

@@ -61,3 +61,9 @@ def test_autograph_leaves_a_marked_function_alone():
 
     private.unconverted(caller_of)
     assert tf.function(lambda: tf.constant(caller_of()))() == b"caller_of"
+
+
+def test_the_objects_in_a_checkpoint(tmp_path):
+    path = tf.train.Checkpoint(gain=tf.Variable(1.0)).write(str(tmp_path / "saved"))
+    root, *_ = private.checkpoint_objects(tf.train.load_checkpoint(path))
+    assert [child.local_name for child in root.children] == ["gain"]

@@ -200,7 +200,7 @@ def test_channels_first_is_carried_through_layers_without_a_format():
         return compiled(keras.Sequential(stack), jit_compile=True)  # only XLA runs it on any CPU
 
     x, y = data(2, 5, 6, n=16)
-    activity = watched(build, x, y).activity("relu")
+    activity = watched(build, x, y, rounding=1e-7).activity("relu")  # as XLA fuses it
     kernel, _ = fresh(build).get_layer("conv").get_weights()
     on = tf.nn.conv2d(x[:8].transpose(0, 2, 3, 1), kernel, 1, "VALID").numpy() > 0
     np.testing.assert_allclose(activity.channels[0], on.mean((0, 1, 2)), rtol=1e-6)

@@ -33,7 +33,9 @@ def clipping():
 
 
 def test_a_custom_train_step_gives_the_gradient_before_its_own_changes():
-    assert check(clipping, X, Y, NAMES).metric("size").values.tolist() == [8, 8, 4]
+    run = check(clipping, X, Y, NAMES)
+    assert run.metric("size").values.tolist() == [8, 8, 4]
+    assert "running_loss" not in run.metrics
 
 
 class Gan(keras.Model):

@@ -1,5 +1,6 @@
 """One line in `fit`: right numbers, the same training, and nothing left behind."""
 
+import contextlib
 import copy
 import gc
 import pickle
@@ -21,7 +22,7 @@ X, Y = data(5)
 def cnn():
     stack = [
         keras.Input((8, 8, 1)),
-        L.Conv2D(6, 3, name="conv"),
+        L.Conv2D(6, 3, use_bias=False, name="conv"),
         L.BatchNormalization(name="norm"),
         L.ReLU(name="relu"),
         L.Dropout(0.3, name="drop"),
@@ -69,8 +70,8 @@ def test_every_kind_matches_a_plain_tape_at_every_step(cnn_run):
         np.testing.assert_allclose(activity.channels[step], on.mean((0, 1, 2)), rtol=1e-6)
         np.testing.assert_allclose(activity.spatial[step], on.mean((0, 3)), rtol=1e-6)
         assert activity.activation_rate[step] == pytest.approx(on.mean())
-        pooled = [found["gradient", f"conv/{name}"][0] for name in ("kernel", "bias")]
-        reference.assert_statistics(run, "gradient", "conv", pooled, step)
+        pooled = [found["gradient", f"out/{name}"][0] for name in ("kernel", "bias")]
+        reference.assert_statistics(run, "gradient", "out", pooled, step)
         pooled = [values[0] for (kind, _), values in found.items() if kind == "gradient"]
         reference.assert_statistics(run, "gradient", None, pooled, step)
     assert run.activity("relu").samples.tolist() == [8, 8, 4] * 2
@@ -188,6 +189,33 @@ def test_a_stand_in_left_by_another_callbacks_error_records_nothing_of_the_next_
     fit(model, X, Y)
     assert run.steps.tolist() == [0]
     assert model.train_function.__module__.startswith("keras")
+
+
+def test_a_watch_goes_on_after_a_fit_that_died_unnoticed():
+    model, watch = mlp(), tw.Watch(every=1)
+    for _ in range(3):
+        with contextlib.suppress(KeyboardInterrupt):
+            fit(model, X, Y, epochs=3, callbacks=[watch, Raise("on_epoch_end")])
+    assert watch.run.steps.tolist() == list(range(18))
+    with pytest.raises(RuntimeError, match="list it only once"):
+        fit(model, X, Y, callbacks=[watch, watch])
+
+
+def test_another_callbacks_own_batches_are_not_taken_for_steps():
+    class Extra(keras.callbacks.Callback):
+        def on_train_batch_begin(self, batch, logs=None):
+            self.model.train_on_batch(X, Y)
+
+    model, watch = mlp(), tw.Watch(every=1)
+    fit(model, X, Y, callbacks=[watch, Extra()])
+    assert watch.run.activity("hidden").samples.tolist() == [8, 8, 4]
+    assert model.optimizer.iterations.numpy() == 6
+
+
+def test_tensorflow_does_not_take_our_functions_for_retracing(caplog):
+    for _ in range(3):
+        fit(mlp(), X, Y, epochs=2, callbacks=[tw.Watch(every=2)])
+    assert "Graph._function" not in caplog.text
 
 
 def test_the_model_does_not_keep_the_watch_alive():

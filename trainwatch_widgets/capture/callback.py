@@ -25,12 +25,17 @@ class RecordingCallback(keras.callbacks.Callback):
     _recorder: Recorder
     _stand_in: StandIn | None = None
     _fit: tuple[int, int] | None = None  # the thread and the stack frame of the running `fit`
+    _fit_params: Any = None
 
     def set_model(self, model: Any) -> None:
         require_keras_3(model)
         super().set_model(model)
 
     def on_train_begin(self, logs: Any = None) -> None:
+        fits = (frame for frame in _stack(inspect.currentframe()) if frame.f_code.co_name == "fit")
+        fit = next(((threading.get_ident(), id(frame)) for frame in fits), None)
+        if fit and fit == self._fit and self.params is not self._fit_params:
+            self._end("interrupted")  # this `fit` took the place in memory of one that died
         self._settle()
         model, recorder = self.model, self._recorder
         if recorder.is_active and self._fit:
@@ -42,10 +47,7 @@ class RecordingCallback(keras.callbacks.Callback):
         training = Training(recorder.run, [model], optimizers_of(model), True, model.train_step)
         params = self.params or {}
         self._begin(training, params.get("epochs"), params.get("steps"))
-        frames = (
-            frame for frame in _stack(inspect.currentframe()) if frame.f_code.co_name == "fit"
-        )
-        self._fit = next(((threading.get_ident(), id(frame)) for frame in frames), None)
+        self._fit, self._fit_params = fit, self.params
         self._blind = Blind([model])
         self._blind.reason = f"they need Keras's TensorFlow back end, and this is {_BACKEND}."
 

@@ -67,6 +67,8 @@ class StandIn:
             vars(self._model)["train_function"] = self._original
 
     def __call__(self, iterator: Any) -> Any:
+        if not hasattr(iterator, "element_spec"):  # another callback's `train_on_batch`
+            return self._original(iterator)
         recorders = self._enlisted
         self.withdraw()
         # Another callback may have raised before an earlier `fit` got to call us.
@@ -82,7 +84,7 @@ class StandIn:
             raise
 
     def _execute(self, recorders: Sequence[Recorder], iterator: Any) -> Any:
-        spec = getattr(iterator, "element_spec", None)
+        spec = iterator.element_spec
         if self._driver is None or (spec is not self._spec and self._is_bound_to(spec)):
             self._driver = self._build(spec)
         self._spec = spec

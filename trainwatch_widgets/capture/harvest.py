@@ -143,7 +143,8 @@ class _Sorter:
         makers = (self._makers.get(id(x)) for x in call.inputs)
         inbound = layer.inbound or list(dict.fromkeys(maker.layer for maker in makers if maker))
         shapes = [_shape(x) for x in call.outputs if tf.is_tensor(x)]
-        activation, last = layer.activation, call.outputs[0] if call.outputs else None
+        activation = layer.activation
+        last: Any = call.outputs[0] if call.outputs else None
         if activation is None and tf.is_symbolic_tensor(last) and id(last) not in self._makers:
             activation = _OPERATIONS.get(last.op.type)
         self._described[name] = replace(

@@ -21,11 +21,11 @@ BOUNDS = {
 }
 
 _FUNCTIONS = {"LeakyReLU": "leaky_relu", "PReLU": "prelu", "ELU": "elu", "Softmax": "softmax"}
-_RESHAPES = ("Dropout", "Flatten", "Reshape", "Permute", "Padding", "Cropping", "UpSampling")
-_RESHAPES += ("RepeatVector", "Identity", "Masking")
-_SETTINGS = ("filters", "kernel_size", "strides", "padding", "dilation_rate", "pool_size", "units")
-_SETTINGS += ("activation", "rate", "axis", "num_heads", "key_dim", "input_dim", "output_dim")
-_SETTINGS += ("return_sequences", "target_shape", "negative_slope")
+_RESHAPES = ["Dropout", "Flatten", "Reshape", "Permute", "Padding", "Cropping", "UpSampling"]
+_RESHAPES += ["RepeatVector", "Identity", "Masking"]
+_SETTINGS = ["filters", "kernel_size", "strides", "padding", "dilation_rate", "pool_size", "units"]
+_SETTINGS += ["activation", "rate", "axis", "num_heads", "key_dim", "input_dim", "output_dim"]
+_SETTINGS += ["return_sequences", "target_shape", "negative_slope"]
 
 
 @dataclass(eq=False)

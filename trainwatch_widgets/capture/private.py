@@ -120,3 +120,13 @@ def await_post(key: str, seconds: float) -> str:
     from tensorflow.python.eager.context import context
 
     return context().get_config_key_value(key, timeout_in_ms=int(seconds * 1000))
+
+
+def checkpoint_objects(reader: Any) -> list[Any]:
+    """The objects that a TensorFlow checkpoint describes; none if it only has names."""
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+    key = "_CHECKPOINTABLE_OBJECT_GRAPH"
+    if not reader.has_tensor(key):
+        return []
+    return list(TrackableObjectGraph.FromString(reader.get_tensor(key)).nodes)

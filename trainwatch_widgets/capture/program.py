@@ -20,6 +20,8 @@ Wanted = Callable[[str], bool]
 # These draw from a stream that belongs to the function they were built into.
 _RANDOM = ("Random", "TruncatedNormal", "Multinomial", "CandidateSampler", "SampleDistorted")
 
+_numbers = itertools.count()
+
 
 class Stepped(NamedTuple):
     result: Any  # what the step returned
@@ -42,8 +44,10 @@ def everything(_: str) -> bool:
 def _scalars(
     recording: Recording, result: Any, models: Sequence[Any], weigh: Any
 ) -> tuple[tuple[str, ...], Any]:
-    metrics = set()
+    metrics = {metric.name for metric, _ in recording.running}
     for metric in (metric for model in models for metric in model.metrics):
+        if type(metric) is keras.metrics.Mean:
+            continue  # unless its result was taken, a log of the same name is the step's own
         metrics |= {metric.name, *(inner.name for inner in getattr(metric, "metrics", ()))}
     found = scalars.collect(recording, result, metrics)
     found |= weigh(recording, result, found) if weigh else {}
@@ -108,7 +112,6 @@ class Graph:
         self.is_random = False  # so every step must run the same function
         self._step, self._models, self._jit = step, models, jit_compile
         self._relax, self._specs = reduce_retracing, specs
-        self._numbers = itertools.count()
         self._traces: dict[int, _Trace] = {}
         self._layouts: dict[int, tuple[tuple[str, ...], Layout, list[int]]] = {}
         self._full: dict[Wanted, Any] = {}
@@ -125,6 +128,8 @@ class Graph:
                 self.failed_to_trace = True
                 raise
 
+        # TensorFlow counts traces for each code object, and would warn of ours as one function's.
+        traced.__code__ = traced.__code__.replace(co_name=f"traced_{next(_numbers)}")
         options = {"reduce_retracing": self._relax, "jit_compile": jit_compile}
         return tf.function(traced, autograph=False, **options)
 
@@ -137,7 +142,7 @@ class Graph:
         self.is_random |= not self._jit and any(
             word in kind and "Stateless" not in kind for kind in types for word in _RANDOM
         )
-        number = next(self._numbers)
+        number = next(_numbers)
         self._traces[number] = _Trace(names, layout)
         return result, {number: (vector, tensors)}
 
@@ -160,7 +165,7 @@ class Graph:
             step = self._function(chosen, jit_compile=True) if self._jit else chosen
             before = read(layout)
             result, outputs = step(*args, **kwargs)
-            number = next(self._numbers)
+            number = next(_numbers)
             self._layouts[number] = (self._traces[traced].names, layout, places)
             return result, {number: [*outputs, *before.values(), *read(layout).values()]}
 

@@ -15,7 +15,7 @@ def collect(recording: Recording, logs: Any, metrics: Collection[str]) -> dict[s
     running = {}
     for name, value in logs.items() if isinstance(logs, Mapping) else ():
         if isinstance(name, str) and name not in own and _is_scalar(value):
-            if name in metrics or any(value is result for result in recording.running):
+            if name in metrics or any(value is result for _, result in recording.running):
                 running[f"running_{name}"] = value
             else:
                 own[name] = value

@@ -58,7 +58,7 @@ class Recording:
     passes: list[Pass] = field(default_factory=list)
     updates: list[Update] = field(default_factory=list)
     means: list[tuple[Any, Any, Any]] = field(default_factory=list)  # metric, values, weight
-    running: list[Any] = field(default_factory=list)  # metrics' results
+    running: list[tuple[Any, Any]] = field(default_factory=list)  # metric, result
 
     def __enter__(self) -> Self:
         self._graph = _current_graph()
@@ -205,7 +205,7 @@ def _update_mean(
 def _mean_result(heard: list[Recording], original: Any, metric: Any, /) -> Any:
     result = original(metric)
     for recording in heard:
-        recording.running.append(result)
+        recording.running.append((metric, result))
     return result
 
 

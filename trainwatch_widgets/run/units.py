@@ -87,7 +87,7 @@ def merge(frames: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     for frame in frames:
         for row, units in unpack(frame).items():
             parts.setdefault(row, []).append(units)
-    merged = {}
+    merged: dict[int, Units] = {}
     for row, seen in parts.items():
         channels = stack([u.channels for u in seen], 1)
         spatial = stack([u.spatial for u in seen], 2)

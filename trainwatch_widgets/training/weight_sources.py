@@ -14,11 +14,9 @@ import h5py
 import keras
 import numpy as np
 import tensorflow as tf
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from ..capture import private
 from ..capture.layers import walk
-
-_OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 
 class Stored(NamedTuple):
@@ -129,8 +127,7 @@ def _from_checkpoint(path: Path) -> Source:
         raise ValueError(f"The checkpoint {prefix!r} is damaged: {error.message}") from error
     shapes = reader.get_variable_to_shape_map()
     names = {key: key for key in shapes}
-    if _OBJECT_GRAPH in shapes:
-        nodes = TrackableObjectGraph.FromString(reader.get_tensor(_OBJECT_GRAPH)).nodes
+    if nodes := private.checkpoint_objects(reader):
         saved = [one for node in nodes for one in node.attributes if one.name == "VARIABLE_VALUE"]
         names = {s.checkpoint_key: s.full_name for s in saved if _is_weight(s.checkpoint_key)}
     counts = Counter(names.values())
