@@ -71,6 +71,7 @@ class Watch(RecordingCallback):
         pacer, selection, run = Pacer(every, budget), Selection(layers), Run(name)
         self._monitors = Suite(probe, monitors)
         self._diagnosis = Diagnosis(rules, stop_on, self._stop, lambda: self._recorder.flush())
+        run._store.update_info(diagnosed=rules is not False)
         self._keeper = None if keep is None else Keeper(run, keep)
         self._display = Display(run, show)
         streaming = None if path is None or not is_chief() else Streaming(run, path, overwrite)

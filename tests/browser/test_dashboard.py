@@ -127,6 +127,12 @@ def test_keyboard_tree_axis_and_replay(show):
     page.wait_for_function("kernel.traits.step > 14")
 
 
+def test_an_unchecked_run_is_not_called_healthy(show):
+    known = Known().train(3, "finished")
+    known.store.update_info(diagnosed=False)
+    expect(show(tw.Dashboard(known.run)).page.locator(".tw-top")).to_contain_text("not checked")
+
+
 def test_findings_lead_to_their_chart(show):
     known = Known().train(101, "training")
     chart = {"panel": "rates", "statistic": "dormant"}

@@ -13,6 +13,8 @@ export interface Info {
   elapsed: number;
   remaining: number | null;
   overhead: number | null;
+  /** False if no rule looked at this run. */
+  diagnosed?: boolean;
 }
 
 export interface Finding {

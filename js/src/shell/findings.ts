@@ -69,6 +69,7 @@ export function findings(app: App, scope: Scope, go: (finding: Finding) => void)
       failed.map((run) => `${who(run)} failed: ${run.info.error ?? "no reason given"}`),
     );
   });
+  const unchecked = computed(() => app.runs.every((run) => run.info.diagnosed === false));
   const started = computed(() => app.runs.some((run) => run.frames.length > 0));
   const pick = (finding: Finding) => {
     go(finding);
@@ -89,6 +90,7 @@ export function findings(app: App, scope: Scope, go: (finding: Finding) => void)
     else if (standing) first = entry(app, standing.run, standing.finding, pick, false);
     else if (notice) first = note("info", said[0]);
     else if (found.length) first = entry(app, found[0].run, found[0].finding, pick, false);
+    else if (unchecked.value) first = note("info", "This run is not checked for findings.");
     else if (app.runs.every(isOver)) first = note("ok", "No findings.");
     else
       first = note(
