@@ -41,7 +41,8 @@ class Replay:
         self._step, self._models, self._state = step, models, state
         self._saved: dict[int, tuple[Any, Any]] = {}
         self._layouts: list[Layout] = []
-        self._function = tf.function(self._traced, autograph=False, reduce_retracing=True)
+        self._inner = tf.function(self._traced, autograph=False)
+        self._function = tf.function(self._saving, autograph=False, reduce_retracing=True)
 
     def __enter__(self) -> "Replay":
         self._save([variable.value for variable in self._state.variables.values()])
@@ -56,6 +57,13 @@ class Replay:
             if id(variable) not in self._saved:
                 self._saved[id(variable)] = (variable, tf.identity(variable))
 
+    def _saving(self, batch: Any) -> Any:
+        # A finished trace lists all it touches: metrics, generators, and the user's own variables.
+        touched = self._inner.get_concrete_function(batch).variables
+        with tf.init_scope():
+            self._save(touched)
+        return self._inner(batch)
+
     def _traced(self, batch: Any) -> Any:
         with Recording() as recording:
             result = self._step(batch)
@@ -63,9 +71,6 @@ class Replay:
         for operation in private.operation_types(graph):
             if any(word in operation for word in _LASTING):
                 raise CannotReplay(f"the step runs the operation {operation}")
-        touched = list(graph.variables)  # metrics, generators, and any that the user keeps apart
-        with tf.init_scope():
-            self._save(touched)
         found = scalars.collect(recording, result, ())
         losses = [value for name, value in found.items() if scalars.is_loss(name)]
         layout, tensors = harvest(recording, self._models)

@@ -40,7 +40,7 @@ class State:
         if any(isinstance(v.value, tf.distribute.DistributedValues) for v in self._copied.values()):
             self._copied = {}
         elif _bytes(self.variables) > MOST_WITH_SLOTS:
-            scalars = {key: v for key, v in self.slots.items() if not v.shape}
+            scalars = {key: v for key, v in self.slots.items() if len(v.shape) == 0}
             self._copied = self.weights | scalars if _bytes(self.weights) <= MOST_BYTES else {}
 
     def copy(self, step: int) -> Checkpoint | None:
@@ -56,7 +56,7 @@ class State:
         for key, variable in self.variables.items():
             if key in checkpoint.values:
                 variable.value.assign(checkpoint.values[key])
-            elif key in self.slots and variable.shape:
+            elif key in self.slots and len(variable.shape) > 0:
                 variable.value.assign(tf.zeros_like(variable.value))
 
 
