@@ -46,7 +46,7 @@ def test_it_shows_progress_and_the_run_can_be_saved(model, capsys, tmp_path):
     run = tw.measure_activity(model, X, max_samples=150)
     assert "150/150" in capsys.readouterr().err
     loaded = tw.load(run.save(tmp_path / "activity.trainwatch"))
-    assert loaded.activity("dense", source="probe").samples.tolist() == [150]
+    assert loaded.activity("dense").samples.tolist() == [150]
     assert "first 150 samples" in loaded.notices[0]
 
 

@@ -50,7 +50,6 @@ def measure_activity(
     store = run._store
     units: ProbeActivity | None = None
     frame: dict[str, np.ndarray] = {}
-    samples = 0
     with (
         closing(source.read(model, MOST_OF_UNKNOWN)) as blocks,
         closing(forward.over(forward.whole_batches(blocks, source.notices))) as batches,
@@ -62,17 +61,14 @@ def measure_activity(
                 units = ProbeActivity(store.schema)
             units.add(seen.capture)
             frame = _pooled(frame, seen.capture, store.schema)
-            samples += seen.batch.size
             bar.update(seen.batch.size)
     assert units is not None
     elapsed = time.perf_counter() - started
     store.update_info(status="finished", step=0, elapsed=elapsed, purpose="activity")
     for notice in source.notices:
         store.notice(notice)
-    activity = units.arrays()
     frame["drift"] = np.full((len(frame["stats"]), 2), np.nan)
-    store.append("frames", 0, frame | activity)
-    store.record("probe", activity, {"view": "units", "samples": samples}, 0, merge="units")
+    store.append("frames", 0, frame | units.arrays())
     return run
 
 

@@ -46,7 +46,10 @@ function drawBars(s: Surface, box: Box, run: Run, bins: Bins, unit: string) {
   if (!total(counts)) return s.message("No finite value to count at this step.", box);
   const top = Math.max(extent([counts]).high, 1);
   const y = { ...linear(0, top * 1.05, (value) => compact(value)) };
-  const frame = axes(s, box, linear(bins.low, bins.high), y, { xTitle: unit });
+  const scale = linear(bins.low, bins.high);
+  // Two ticks on a narrow chart can leave only the zero.
+  const x = { ...scale, ticks: (count: number) => scale.ticks(Math.max(count, 4)) };
+  const frame = axes(s, box, x, y, { xTitle: unit });
   bars(s, frame, counts, s.theme.accent);
   s.regions.push({
     box: frame.box,
