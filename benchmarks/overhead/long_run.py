@@ -16,7 +16,7 @@ def memory(frames: int = 1000) -> None:
     real, view = store.tables["frames"].rows, tw.Dashboard(watch)
     most_run = most_state = 0
     for i in range(1, frames + 1):
-        step = 1000 * i
+        step = 1000 * i + 23
         store.append("frames", step, real[i % len(real)].arrays)
         losses = np.random.default_rng(i).random(1000)
         names = ("loss", "learning_rate", "running_accuracy")

@@ -64,7 +64,9 @@ def measure_activity(
             bar.update(seen.batch.size)
     assert units is not None
     elapsed = time.perf_counter() - started
-    store.update_info(status="finished", step=0, elapsed=elapsed, purpose="activity")
+    store.update_info(
+        status="finished", step=0, elapsed=elapsed, purpose="activity", diagnosed=False
+    )
     for notice in source.notices:
         store.notice(notice)
     frame["drift"] = np.full((len(frame["stats"]), 2), np.nan)
