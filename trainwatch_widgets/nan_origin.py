@@ -33,7 +33,8 @@ class Tracer:
         if not (counts > 0).any() or not self.guard.batches:
             return False
         tensors = self._store.schema.tensors
-        written = [t for t in np.flatnonzero(counts > 0) if tensors[t].kind in ("weight", "update")]
+        bad = np.flatnonzero(counts > 0).tolist()
+        written = [t for t in bad if tensors[t].kind in ("weight", "update")]
         total = counts[written].sum()
         # Only a rise is news: a weight may hold a mask of infinities.
         rose, self._most = total > self._most, max(total, self._most)

@@ -45,7 +45,7 @@ class DeadUnits(Rule):
         # A sparse layer in a model that learns well is worth a note, unless the user asks for more.
         harms = (share == 1) | ~history.loss.good | (self.share < DeadUnits.share)
         # So is a narrow side branch, such as a squeeze-and-excite block's.
-        if len(units.unpack(history.rows[shows.argmax()].arrays, row)[row].channels) < 8:
+        if len(units.unpack(history.rows[int(shows.argmax())].arrays, row)[row].channels) < 8:
             first = history.largest("gradient", history.graph.trained[:1], stats.NORM)
             harms &= ~(first > 0).any(1) | history.graph.is_final(name)
         grave = history.episode(shows, proves & harms)

@@ -41,7 +41,7 @@ class Fp16Underflow(Rule):
         measured = np.flatnonzero((table[..., stats.COUNT] > 0).any(0))
         if len(measured):
             lost[:, measured[0]] |= (zeros[:, measured[0]] == 1) & (scale <= 1)
-        shows = lost.any(1)
+        shows = np.asarray(lost.any(1))
         proves = history.twice(shows) & ~history.loss.good & history.waited(PATIENCE / 2)
         if episode := history.episode(shows, proves):
             at = episode.frame

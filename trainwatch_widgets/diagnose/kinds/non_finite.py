@@ -100,7 +100,7 @@ class NonFinite(Rule):
             effects.append("The weights are spoiled: go back to a checkpoint or build a new model.")
         last = max(bad_steps.max(initial=step), _collapsed(history).max(initial=step))
         over = not spoiled and len(losses) and losses[-1, points.STEP] >= last + 2 * PATIENCE
-        chart = {"panel": "overview", "kind": kind, "statistic": "non_finite"}
+        chart = {"panel": "overview", "kind": str(kind), "statistic": "non_finite"}
         finding = self.finding(
             Episode(step, 0, 0, int(last) + 1 if over else None),
             [layer] if layer else [],
@@ -136,7 +136,7 @@ def _from_frames(history: History, bad_steps: np.ndarray, seen: dict | None) -> 
         if row.first_step == row.step == step and not history.spoiled[i]:
             # What was non-finite on a good step too, such as a mask, is not to blame.
             usual = bad[:i].all(0) if i and step not in _collapsed(history) else False
-            found = [tensors[t] for t in np.flatnonzero(bad[i] & ~np.asarray(usual))]
+            found = [tensors[t] for t in np.flatnonzero(bad[i] & ~np.asarray(usual)).tolist()]
             place = locate(history.schema, [(t.kind, t.layer) for t in found], step in bad_steps)
             if place:
                 exact = step not in _collapsed(history)

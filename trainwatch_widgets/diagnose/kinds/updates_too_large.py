@@ -44,7 +44,7 @@ class UpdatesTooLarge(Rule):
         # Weights that leap between two frames show a blow-up on steps that were not sampled.
         leap = size / np.append(size[0], size[:-1]) >= self.growth
         violent = (ratio >= self.ratio) | (leap & spike & loss.stalled)
-        for start in np.flatnonzero(violent & ~np.append(False, violent[:-1])):
+        for start in np.flatnonzero(violent & ~np.append(False, violent[:-1])).tolist():
             before, since = max(start - 1, 0), np.arange(len(steps)) >= start
             growth = size / size[before]
             peak = np.maximum.accumulate(np.where(since, ratio, 0))
