@@ -72,11 +72,13 @@ class Diagnosis(Observer):
         self._step = self._first_step = -1
         self._next_step = self._next_count = 0
         self._next_time, self._fresh = 0.0, False
+        self._clock: Callable[[], float] = perf_counter
 
     def on_begin(self, training: Training) -> None:
         if not self._on:
             return
         self._run, self._first_step = training.run, training.run.info["step"] + 1
+        self._clock = training.clock
         inner = [getattr(o, "inner_optimizer", o) for o in training.optimizers]
         accumulation = max(
             [getattr(o, "gradient_accumulation_steps", 1) or 1 for o in inner], default=1
@@ -160,7 +162,7 @@ class Diagnosis(Observer):
             self._evaluate(_MOST_FRAMES)
 
     def on_publish(self) -> None:
-        if self._fresh and perf_counter() >= self._next_time:
+        if self._fresh and self._clock() >= self._next_time:
             self._evaluate(_MOST_FRAMES)
 
     def on_end(self) -> None:
@@ -188,8 +190,8 @@ class Diagnosis(Observer):
             self._run._store.put("findings", document)
         for finding in findings:
             self._act(finding)
-        now = perf_counter()
-        self._next_time, self._fresh = now + max((now - start) / _SHARE, _SOONEST), False
+        wait = max((perf_counter() - start) / _SHARE, _SOONEST)
+        self._next_time, self._fresh = self._clock() + wait, False
 
     def _ask_added(self) -> list[Finding]:
         found = []

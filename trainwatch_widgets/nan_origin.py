@@ -23,7 +23,7 @@ class Tracer:
 
     def __init__(self, training: Training, first_step: int) -> None:
         self._training, self._store = training, training.run._store
-        self.guard = Guard(training.models, training.optimizers, training.under_fit)
+        self.guard = Guard(training)
         self.guard.begin(first_step)
         self._most = 0.0
 

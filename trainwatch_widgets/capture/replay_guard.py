@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from ..observer import Training
 from .replay import Failure, Replay
 from .replay_state import Checkpoint, State, is_bad
 
@@ -32,9 +33,10 @@ class Dirty:
 class Guard:
     """The last finite state, and the batches since."""
 
-    def __init__(self, models: Sequence[Any], optimizers: Sequence[Any], under_fit: bool) -> None:
-        self._models, self._optimizers, self._under_fit = models, optimizers, under_fit
-        self._state = State(models, optimizers)
+    def __init__(self, training: Training) -> None:
+        self._models, self._optimizers = training.models, training.optimizers
+        self._under_fit, self._clock = training.under_fit, training.clock
+        self._state = State(self._models, self._optimizers)
         self.batches: deque[tuple[int, Any]] = deque(maxlen=2)
         self._checkpoint: Checkpoint | None = None
         self._cost = self._copied_at = self._due = 0.0
@@ -51,7 +53,7 @@ class Guard:
             self._start(batch)
         if not math.isfinite(loss):
             return False
-        now = perf_counter()
+        now = self._clock()
         # With no batch, the step ran in a loop and the state may already be that of a later one.
         if batch is None or (now < self._due and not self._is_full(step, now)):
             return True
@@ -77,8 +79,7 @@ class Guard:
         """Look at the state now. If it is finite, it becomes the copy to replay from."""
         start = perf_counter()
         copy, old = self._state.copy(next_step), self._checkpoint
-        self._copied_at = perf_counter()
-        self._cost = self._copied_at - start
+        self._cost, self._copied_at = perf_counter() - start, self._clock()
         self._due = self._copied_at + max(self._cost / _SHARE, 0.1)
         if copy is not None and old is not None and copy.bad - old.bad:
             return False
