@@ -43,14 +43,14 @@ def main() -> None:
     parser.add_argument("what", choices=["steady", "start-up", "memory", "frame-cost"])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
-    parser.add_argument("--rounds", type=int, help="default: 30 for steady, 3 for start-up")
+    parser.add_argument("--rounds", type=int, help="default: 15 for steady, 3 for start-up")
     args = parser.parse_args()
     if args.what in ("memory", "frame-cost"):
         print(in_kernel("long_run", f"{args.what.replace('-', '_')}()"))
         return
     for name in args.models:
         if args.what == "steady":
-            call = f"measure({name!r}, {args.rounds or 30}, {args.arms})"
+            call = f"measure({name!r}, {args.rounds or 15}, {args.arms})"
             print(in_kernel("steady", call), flush=True)
         else:
             print(start_up(name, args.rounds or 3), flush=True)

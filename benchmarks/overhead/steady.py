@@ -1,8 +1,8 @@
 """Steady-state time of each arm over plain training.
 
 Every arm is one long `fit` of its own copy of the model, on a thread that runs only in its turn.
-A round is one epoch of each, in a shuffled order, and an arm's figure is the median over rounds of
-its time over plain's in the same round.
+Turns are a few steps long and come in a shuffled order, so that the machine's slow spells fall on
+all arms alike. A round is one epoch of each, and gives each arm's time over plain's.
 """
 
 import queue
@@ -21,25 +21,36 @@ from trainwatch_widgets.capture.pacer import DENSE_UNTIL
 
 from . import models
 
-STEPS = {"mlp": 200, "cnn": 40, "transformer": 30, "resnet50": 8}  # in an epoch
+STEPS = {"mlp": 200, "cnn": 40, "transformer": 40, "resnet50": 8}  # in an epoch
+TURN = {"mlp": 10, "cnn": 2, "transformer": 2, "resnet50": 1}  # steps
 
 
 class _Arm(keras.callbacks.Callback):
-    """Last in the list, so that an epoch's time takes in the other callbacks' work at its end."""
+    """Last in the list, so that a turn takes in the other callbacks' work."""
 
     def __init__(self, name: str, callbacks: list[Any]) -> None:
-        self._turn, self._done = threading.Semaphore(0), queue.Queue[float]()
+        self._turn, self._done = threading.Semaphore(0), queue.Queue[float | Exception]()
         self._clocks = [c._recorder.progress for c in callbacks if isinstance(c, tw.Watch)]
-        self._callbacks = [*callbacks, self]
+        self._callbacks, self._steps = [*callbacks, self], TURN[name]
         self._copy, self._batches = models.build(name), models.batches(name, STEPS[name])
         threading.Thread(target=self._fit, daemon=True).start()
 
     def _fit(self) -> None:
         self._turn.acquire()
         self._started = perf_counter()
-        self._copy.fit(**self._batches, epochs=10**6, callbacks=self._callbacks)
+        try:
+            self._copy.fit(**self._batches, epochs=10**6, callbacks=self._callbacks)
+        except Exception as error:
+            self._done.put(error)
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        if batch and not batch % self._steps:
+            self._hand_back()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        self._hand_back()
+
+    def _hand_back(self) -> None:
         seconds = perf_counter() - self._started
         for clock in self._clocks:
             clock.stop()
@@ -49,9 +60,11 @@ class _Arm(keras.callbacks.Callback):
             clock.start()
         self._started = perf_counter()
 
-    def epoch(self) -> float:
+    def turn(self) -> float:
         self._turn.release()
-        return self._done.get(timeout=600)
+        if isinstance(result := self._done.get(), Exception):
+            raise result
+        return result
 
 
 def measure(name: str, rounds: int, chosen: list[str]) -> None:
@@ -63,20 +76,22 @@ def measure(name: str, rounds: int, chosen: list[str]) -> None:
         if "tensorboard" in chosen:
             callbacks["tensorboard"] = [keras.callbacks.TensorBoard(logs, histogram_freq=1)]
         arms = {arm: _Arm(name, its) for arm, its in callbacks.items()}
+        turns = STEPS[name] // TURN[name]
         for arm in arms:  # past tracing, and past the dense sampling of the start
-            for _ in range(DENSE_UNTIL // STEPS[name] + 1 if arm == "default" else 1):
-                arms[arm].epoch()
+            for _ in range(turns * (DENSE_UNTIL // STEPS[name] + 1 if arm == "default" else 1)):
+                arms[arm].turn()
         before = {arm: _clocks(watch) for arm, watch in watches.items()}
-        times: dict[str, list[float]] = {arm: [] for arm in arms}
+        times = {arm: np.zeros(rounds) for arm in arms}
         order = random.Random(0)
-        for _ in range(rounds):
+        for turn in range(rounds * turns):
             for arm in order.sample(list(arms), len(arms)):
-                times[arm].append(arms[arm].epoch())
+                times[arm][turn // turns] += arms[arm].turn()
 
     print(f"{name}: {1000 * median(times['plain']) / STEPS[name]:.2f} ms a step, {rounds} rounds")
     for arm in list(callbacks)[1:]:
-        low, middle, high = quantiles(np.divide(times[arm], times["plain"]))
+        low, middle, high = quantiles(times[arm] / times["plain"])
         line = f"  {arm:12} {middle:.3f}x (quartiles {low:.3f} to {high:.3f})"
+        line += f", in all {times[arm].sum() / times['plain'].sum():.3f}x"
         if arm in watches:
             (ours, clock), (ours_then, clock_then) = _clocks(watches[arm]), before[arm]
             own = (ours - ours_then) / (clock - clock_then - ours + ours_then)
