@@ -8,6 +8,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import layers
 
 FASHION = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
@@ -71,3 +72,10 @@ def batches(name: str, steps: int) -> dict[str, object]:
     """Arguments for a quiet `fit` with epochs of this many full batches."""
     x, y = (part[: steps * BATCH[name]] for part in data())
     return {"x": x, "y": y, "batch_size": BATCH[name], "verbose": 0}
+
+
+def endless_batches(name: str, steps: int) -> dict[str, object]:
+    """The same, from one iterator: closing one can leave TensorFlow idle for up to a minute."""
+    x, y = (part[: 200 * BATCH[name]] for part in data())
+    dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(BATCH[name]).cache().repeat()
+    return {"x": dataset, "steps_per_epoch": steps, "shuffle": False, "verbose": 0}

@@ -11,7 +11,7 @@ from . import models
 def measure(name: str, watched: bool) -> None:
     model, batches, ends = models.build(name), models.batches(name, 6), []
     first = keras.callbacks.LambdaCallback(
-        on_train_batch_end=lambda *_: ends.append(perf_counter())
+        on_train_batch_end=lambda batch, logs: ends.append(perf_counter())
     )
     callbacks: list[Any] = [first]
     started = perf_counter()

@@ -32,7 +32,7 @@ class _Arm(keras.callbacks.Callback):
         self._turn, self._done = threading.Semaphore(0), queue.Queue[float | Exception]()
         self._clocks = [c._recorder.progress for c in callbacks if isinstance(c, tw.Watch)]
         self._callbacks, self._steps = [*callbacks, self], TURN[name]
-        self._copy, self._batches = models.build(name), models.batches(name, STEPS[name])
+        self._copy, self._batches = models.build(name), models.endless_batches(name, STEPS[name])
         threading.Thread(target=self._fit, daemon=True).start()
 
     def _fit(self) -> None:

@@ -1,5 +1,7 @@
 """The pacer, on a clock that the test turns."""
 
+from itertools import pairwise
+
 import pytest
 
 from trainwatch_widgets.capture.pacer import Pacer
@@ -30,8 +32,14 @@ def test_it_is_dense_at_first_even_when_frames_are_dear():
 
 @pytest.mark.parametrize(("fits", "steps"), [(1, 20_000), (2000, 10)])
 def test_frames_stay_within_the_budget_however_fit_is_called(fits, steps):
-    late = [step for step in simulate(lambda _: 0.01, 0.02, fits, steps) if step > 128]
-    assert 0.007 < len(late) * 0.02 / (20_000 * 0.01) < 0.01
+    late = [step for step in simulate(lambda _: 0.01, 0.03, fits, steps) if step > 128]
+    assert 0.007 < len(late) * 0.03 / (20_000 * 0.01) < 0.01
+
+
+def test_it_spends_more_of_the_budget_to_have_a_frame_every_two_seconds():
+    late = [step for step in simulate(lambda _: 0.01, 0.02) if step > 128]
+    assert max(b - a for a, b in pairwise(late)) * 0.01 < 2
+    assert len(late) * 0.02 / (20_000 * 0.01) < 0.013
 
 
 def test_it_follows_a_change_of_speed():

@@ -10,6 +10,8 @@ DENSE_UNTIL = 128  # "auto" samples every power of two up to here, whatever it c
 # Shares of the budget. The rest is left for the bookkeeping of every step, and for what we cannot
 # time: caches that a frame has emptied, and the threads that send our messages.
 _FOR_FRAMES, _FOR_DRAWING = 0.4, 0.15
+# Frames may take a larger share, where that brings them close enough together to look live.
+_AT_MOST_FOR_FRAMES, _LIVELY, _STILL_LIVE = 0.6, 1.3, 2.0  # a share, seconds, seconds
 _SOONEST_DRAW, _LATEST_DRAW = 0.15, 2.0  # seconds
 _CLOSEST_FRAMES = 0.25  # seconds at a budget of 2%: more would only be thinned away
 _RECENT = 5
@@ -91,6 +93,9 @@ class Pacer:
             self._frames.append(seconds)
         cost = median(self._frames) if self._frames else 0.0
         self._interval = max(cost / _FOR_FRAMES, _CLOSEST_FRAMES * 0.02) / self.budget
+        hurried = max(cost / _AT_MOST_FOR_FRAMES / self.budget, _LIVELY)
+        if hurried < min(self._interval, _STILL_LIVE):
+            self._interval = hurried
         self._next_frame = paid_until + self._interval
 
     def charge(self, seconds: float) -> None:

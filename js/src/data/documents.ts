@@ -15,6 +15,8 @@ export interface Info {
   overhead: number | null;
   /** False if no rule looked at this run. */
   diagnosed?: boolean;
+  /** Set if this is one measurement, and no training: "inspection" or "activity". */
+  purpose?: string;
 }
 
 export interface Finding {

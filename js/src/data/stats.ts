@@ -118,5 +118,7 @@ export function column(
 /** Why pooled statistics hold no number. */
 export function whyEmpty(stats: Stats, kind: string): string {
   if (stats[NON_FINITE] > 0) return "all NaN or infinite";
-  return stats[STEPS] > 0 && kind.endsWith("gradient") ? "no gradient" : "not measured";
+  if (!(stats[STEPS] > 0 && kind.endsWith("gradient"))) return "not measured";
+  // An output's gradient may exist and yet be bypassed, as a softmax's is by its loss.
+  return kind === "gradient" ? "no gradient" : "not computed";
 }

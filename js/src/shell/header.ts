@@ -72,7 +72,8 @@ function line(view: View, scope: Scope, run: Run): HTMLElement {
     write(status, info.status);
     status.dataset.status = info.status;
     if (comparing) name.style.setProperty("--tw-run", nth(view.theme.value, run.index));
-    const [done, begun] = [progress(info), info.step >= 0 && (info.elapsed > 0 || info.step > 0)];
+    const done = progress(info);
+    const begun = !info.purpose && info.step >= 0 && (info.elapsed > 0 || info.step > 0);
     bar.hidden = done === null;
     bar.setAttribute("aria-valuenow", String(Math.round((done ?? 0) * 100)));
     filled.style.transform = `scaleX(${done ?? 0})`;
