@@ -58,7 +58,7 @@ def see_it_live(page, root, panels=HEADLINE_PANELS):
     count, step = frames(root), int(root.get_attribute("data-step"))
     before = {panel: pixels(root, panel) for panel in panels}
     eventually(page, lambda: frames(root) >= count + 2, "more frames arrive")
-    assert int(root.get_attribute("data-step")) > step
+    eventually(page, lambda: int(root.get_attribute("data-step")) > step, "the step advances")
     for panel in panels:
         eventually(page, lambda p=panel: pixels(root, p) != before[p], f"{panel} is redrawn")
     expect(root).to_have_attribute("data-status", "training")

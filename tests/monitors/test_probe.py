@@ -142,6 +142,8 @@ class Drawing(keras.utils.PyDataset):
         return 3
 
     def __getitem__(self, index):
+        if index >= len(self):
+            raise IndexError(index)  # what ends a `for` loop under Keras 3.10
         self.served += 1
         drawn = self.rng.random() + np.random.random() + random.random() + self.served
         return self.noise(X[:4] + drawn, training=True)

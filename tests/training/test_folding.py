@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from trainwatch_widgets.training import fold_batch_norm
@@ -56,7 +57,12 @@ def norms(model):
 def test_each_kind_of_layer(shape, kind, options, norm):
     size = {} if kind == "Dense" else {"kernel_size": 3}
     layer = getattr(layers, kind)(**options, **size, name="a")
-    folded = fold(keras.Sequential([keras.Input(shape), layer, Norm(**norm, name="n")]))
+    model = keras.Sequential([keras.Input(shape), layer, Norm(**norm, name="n")])
+    try:
+        model(np.zeros((1, *shape), "float32"))
+    except tf.errors.UnimplementedError:
+        pytest.skip("This version of Keras cannot run channels_first on this CPU.")
+    folded = fold(model)
     assert (folded.fold_report.folded, len(folded.layers)) == ({"n": "a"}, 1)
 
 
