@@ -58,10 +58,11 @@ def test_each_kind_of_layer(shape, kind, options, norm):
     size = {} if kind == "Dense" else {"kernel_size": 3}
     layer = getattr(layers, kind)(**options, **size, name="a")
     model = keras.Sequential([keras.Input(shape), layer, Norm(**norm, name="n")])
-    try:
-        model(np.zeros((1, *shape), "float32"))
-    except tf.errors.UnimplementedError:
-        pytest.skip("This version of Keras cannot run channels_first on this CPU.")
+    if options.get("data_format") == "channels_first":
+        try:
+            model(np.zeros((1, *shape), "float32"))
+        except tf.errors.UnimplementedError:
+            pytest.skip("This version of Keras cannot run channels_first on this CPU.")
     folded = fold(model)
     assert (folded.fold_report.folded, len(folded.layers)) == ({"n": "a"}, 1)
 
