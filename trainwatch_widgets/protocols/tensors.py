@@ -80,6 +80,12 @@ class Tensors(Protocol):
     def to_numpy(self, tensor: Array) -> np.ndarray:
         """Its values, sharing its memory where that is possible. Nothing else transfers data."""
 
+    def address(self, tensor: Array) -> int:
+        """Where its values lie, if they are contiguous float32 in host memory and `shape` is cheap.
+
+        It only saves the time of `to_numpy`, so 0, for "ask that", is always right.
+        """
+
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         """A function with which another thread can safely get the values of a device's tensor."""
 

@@ -52,10 +52,9 @@ class FrameMaker:
             self._start[name] = thinned(tensors, first, self._stride(name))
         heads = attention.Launched(tensors, plan.attention, capture.tensors)
         more = list(self._further_totals(tensors, capture))
-        maps: Frame = {}
         vectors = [*also, *(vector for _, vector in more), *heads.vectors]
-        measured = plan.measure(capture, self._start, vectors, maps)
-        found = plan.statistics(measured)
+        measured = plan.measure(capture, self._start, vectors)
+        found, maps = plan.statistics(measured), activity.shares(measured.units)
         for row in _zeros_that_hide_nan(self._store.schema, found):
             units.spoil(maps, row)
         distances = measured.stats[plan.size : 2 * plan.size]
@@ -215,9 +214,8 @@ class _FramePlan:
         return reads
 
     def measure(
-        self, capture: Capture, start: Mapping[str, Array], also: Sequence[Array], maps: Frame
+        self, capture: Capture, start: Mapping[str, Array], also: Sequence[Array]
     ) -> Measured:
-        """The arrays of unit activity are added to `maps`."""
         arrays = dict(capture.tensors)
         for places, weights in (
             (self._before, capture.before),
@@ -228,7 +226,7 @@ class _FramePlan:
         for place, sparse in self._sparse.items():
             values, rows = arrays[sparse.values], arrays[sparse.rows]
             arrays[place] = self._tensors.add_repeated_rows(values, rows, sparse.most_rows)
-        return self._plan.run(arrays, also, lambda counts: maps.update(activity.shares(counts)))
+        return self._plan.run(arrays, also)
 
     def statistics(self, measured: Measured) -> np.ndarray:
         """The schema's rows. A step that applied nothing has no update, rather than a zero one."""

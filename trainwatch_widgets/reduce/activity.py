@@ -1,17 +1,16 @@
 """Unit activity: counts that add up over batches and replicas, and the shares a frame keeps."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
 
 from ..run import units
+from . import rates
 
 SATURATION_MARGIN = 0.01
-DORMANT_BELOW = 0.025
-MOST_SIDE, MOST_STRIP = 128, 4096  # a larger spatial map is averaged in blocks
 
 
 @dataclass(frozen=True)
@@ -130,72 +129,51 @@ def grid_of(shape: tuple[int, ...], axes: UnitAxes) -> Grid | None:
     return Grid(samples, tuple(space), channels, axes)
 
 
+def pooled(parts: Iterable[tuple[int, Counts]]) -> dict[int, Counts]:
+    """The sum of the Counts of each tensor row."""
+    found: dict[int, Counts] = {}
+    for row, counts in parts:
+        found[row] = found[row] + counts if row in found else counts
+    return found
+
+
+class PackedCounts(Mapping[int, Counts]):
+    """The Counts of each tensor row in one vector, from which a frame needs no object for each."""
+
+    def __init__(self, packing: rates.Packing, totals: np.ndarray) -> None:
+        self.packing, self.totals = packing, totals
+
+    @classmethod
+    def of(cls, outputs: Mapping[int, Counts]) -> "PackedCounts":
+        if isinstance(outputs, PackedCounts):
+            return outputs
+        spans, parts, start = {}, [np.empty(0)], 0
+        for row, c in outputs.items():
+            height, width = c.position_seen.shape
+            spans[row] = rates.Span(start, c.samples, c.active.size, height, width, c.is_spatial)
+            parts += np.array([c.saturated]), c.active, c.magnitude
+            parts += c.position_active, c.position_magnitude, c.position_seen
+            start += rates.length(c.active.size, height * width)
+        return cls(rates.Packing(spans), np.concatenate(parts, axis=None, dtype=np.float64))
+
+    def __getitem__(self, row: int) -> Counts:
+        start, samples, channels, height, width, is_spatial = self.packing.spans[row]
+        saturated, active, magnitude, *maps = rates.parts(
+            self.totals[start:], channels, height * width
+        )
+        fired, sizes, seen = (one.reshape(height, width) for one in maps)
+        return Counts(
+            samples, saturated[0], active, magnitude, fired, sizes, seen, bool(is_spatial)
+        )
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.packing.spans)
+
+    def __len__(self) -> int:
+        return len(self.packing.spans)
+
+
 def shares(outputs: Mapping[int, Counts]) -> dict[str, np.ndarray]:
     """The arrays of `run.units`, from the counts for each tensor row."""
-    if not outputs:
-        return units.pack({})
-    every = list(outputs.values())
-    active = np.concatenate([c.active for c in every])
-    magnitude = np.concatenate([c.magnitude for c in every])
-    position_active = np.concatenate([c.position_active for c in every], axis=None)
-    seen = np.concatenate([c.position_seen for c in every], axis=None)
-    sizes = np.array([(c.active.size, c.position_seen.size) for c in every]).T
-    channels, (first_channel, first_position) = sizes[0], sizes.cumsum(1) - sizes
-
-    def over_channels(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, first_channel, dtype=np.float64)
-
-    def over_positions(values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, first_position, dtype=np.float64)
-
-    sound = active != units.NON_FINITE
-    counted = (seen > 0) & (position_active != units.NON_FINITE)
-    values, sound_channels = over_positions(seen), over_channels(sound)
-    magnitude = np.where(sound, magnitude, 0)
-    rates = np.empty((len(every), len(units.RATES)))
-    rates[:, units.SAMPLES] = [c.samples for c in every]
-    rates[:, units.OBSERVATIONS] = observations = values / channels
-    with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-        rates[:, units.SATURATED] = [c.saturated for c in every] / values
-        fired = over_channels(np.where(sound, active, 0))
-        rates[:, units.ACTIVATION_RATE] = fired / (observations * sound_channels)
-        rates[:, units.DEAD_RATE] = over_channels(active == 0) / sound_channels
-        typical = (over_channels(magnitude) / sound_channels).repeat(channels)
-        dormant = sound & ((magnitude < DORMANT_BELOW * typical) | (magnitude == 0))
-        rates[:, units.DORMANT] = over_channels(dormant) / sound_channels
-        dead = over_positions((position_active == 0) & counted) / over_positions(counted)
-        rates[:, units.SPATIAL_DEAD_RATE] = np.where([c.is_spatial for c in every], dead, np.nan)
-        rates[(values == 0) | (sound_channels == 0), units.ACTIVATION_RATE :] = np.nan
-        maps = [_maps(c) for c in every]
-        fired, sizes, seen = (np.concatenate(each, axis=None) for each in zip(*maps, strict=True))
-        each_channel = observations.repeat(channels)
-        means = {
-            "unit_channels": active / each_channel,
-            "unit_spatial": fired / seen,
-            "unit_magnitudes": np.where(sound, magnitude / each_channel, units.NON_FINITE),
-            "unit_spatial_magnitudes": np.where(fired == units.NON_FINITE, fired, sizes / seen),
-        }
-        narrow = {name: values.astype(np.float32) for name, values in means.items()}
-    rows = zip(outputs, channels, maps, strict=True)
-    layout = [(row, size, *own[0].shape) for row, size, own in rows]
-    return {
-        "unit_layout": np.array(layout, np.int32),
-        "unit_rates": rates,
-        **narrow,
-    }
-
-
-_NO_MAPS = [np.empty((0, 0))] * 3
-
-
-def _maps(counts: Counts) -> list[np.ndarray]:
-    """For each position or block of them: the active values, their magnitude, and all values."""
-    if not counts.is_spatial:
-        return _NO_MAPS
-    maps = [counts.position_active, counts.position_magnitude, counts.position_seen]
-    most = MOST_STRIP if len(counts.position_seen) == 1 else MOST_SIDE
-    for axis, size in enumerate(counts.position_seen.shape):
-        if size > most:
-            starts = np.arange(0, size, math.ceil(size / most))
-            maps = [np.add.reduceat(m, starts, axis) for m in maps]
-    return maps
+    packed = PackedCounts.of(outputs)
+    return packed.packing.shares(packed.totals)

@@ -8,12 +8,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from ..protocols.layout import AttentionCall, Place
 from ..protocols.tensors import Array, DeviceMath, StepwiseMath, Tensors
 from ..run import attention
+from .cpu import heads as on_host
 from .formulas import count, flattened
 from .numpy_tensors import NUMPY
 
@@ -48,12 +50,12 @@ class HeadFigures:
 def figures_of(tensors: Tensors, call: AttentionCall, arrays: Mapping[Place, Array]) -> HeadFigures:
     """It waits for no device."""
     operands = [None if place is None else arrays[place] for place in call.places]
-    form, m = _sampled_form(call, operands), tensors.math
-    if not tensors.is_on_device(operands[0]):
-        operands, m = [None if x is None else tensors.to_numpy(x) for x in operands], NUMPY.math
-    return HeadFigures(
-        _summariser(m, form)(*operands), (form.samples[1], form.queries[1]) != (1, 1)
-    )
+    form = _sampled_form(call, operands)
+    if tensors.is_on_device(operands[0]):
+        vector = _summariser(tensors.math, form)(*operands)
+    else:
+        vector = _on_host(form, *(None if x is None else tensors.to_numpy(x) for x in operands))
+    return HeadFigures(vector, (form.samples[1], form.queries[1]) != (1, 1))
 
 
 class Launched:
@@ -82,16 +84,23 @@ class Launched:
             self._labels.append((row, found.is_sampled))
 
     def frame(self, vectors: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-        parts = []
-        for (row, is_sampled), vector in zip(self._labels, vectors, strict=True):
-            entropy, even, peak, queries = vector.astype(np.float64).reshape(4, -1)
-            is_spoiled = ~np.isfinite(entropy)
-            entropy[is_spoiled] = peak[is_spoiled] = np.inf
-            peak[queries == 0] = np.nan
-            with np.errstate(invalid="ignore"):
-                figures = entropy / queries, even / queries, peak, queries, is_sampled
-            parts.append(np.stack(np.broadcast_arrays(row, np.arange(len(peak)), *figures), 1))
-        return {"attention": attention.pool(parts)} if parts else {}
+        if not vectors:
+            return {}
+        pairs = zip(self._labels, vectors, strict=True)
+        labels = [(row, head, flag) for (row, flag), v in pairs for head in range(len(v) // 4)]
+        found = np.concatenate([vector.reshape(4, -1) for vector in vectors], 1, dtype=np.float64)
+        entropy, even, peak, queries = found
+        is_spoiled = ~np.isfinite(entropy)
+        entropy[is_spoiled] = peak[is_spoiled] = np.inf
+        peak[queries == 0] = np.nan
+        row, head, is_sampled = np.array(labels).T
+        with np.errstate(invalid="ignore", over="ignore"):
+            columns = np.array(
+                [row, head, entropy / queries, even / queries, peak, queries, is_sampled]
+            )
+            if all(a < b for (a, _), (b, _) in pairwise(self._labels)):  # nothing to pool or sort
+                return {"attention": columns.T.astype(np.float32, "C")}
+        return {"attention": attention.pool([columns.T])}
 
 
 def _sampled_form(call: AttentionCall, operands: Sequence[Array | None]) -> _AttentionForm:
@@ -113,7 +122,7 @@ def _stride(size: int, most: int) -> Stride:
     return (size - 1) % step // 2, step
 
 
-def _logits(
+def _taken(
     m: DeviceMath,
     form: _AttentionForm,
     q: Array,
@@ -121,10 +130,10 @@ def _logits(
     mask: Array,
     bias: Array,
     padding: Array,
-) -> tuple[Array, Array, Array]:
-    """The scaled products, the same with the bias, and which of them no mask hides.
+) -> tuple[Array, Array, Array, Array]:
+    """Of the samples and queries that the form takes: the queries and keys, with the heads first.
 
-    Each is (samples, heads, queries, keys), of the samples and queries that the form takes.
+    Then which logits no mask hides, and the bias or None. Those two broadcast against the logits.
     """
     samples, queries = (slice(start, None, step) for start, step in (form.samples, form.queries))
 
@@ -136,21 +145,35 @@ def _logits(
     q, k = q[samples], k[samples]
     if not form.heads_first:
         q, k = m.transpose(q, (0, 2, 1, 3)), m.transpose(k, (0, 2, 1, 3))
-    asked = np.arange(int(q.shape[2]), dtype=np.int32)[queries]
+    asked, keys = np.arange(int(q.shape[2]), dtype=np.int32)[queries], int(k.shape[2])
     q, k = m.cast(q[:, :, queries], "float32"), m.cast(k, "float32")
-    (size, heads, rows, depth), (_, key_heads, keys, _) = q.shape, k.shape
-    # The heads that share their keys are multiplied with them as one.
-    grouped = m.reshape(q * form.scale, (size, key_heads, -1, depth))
-    products = m.reshape(grouped @ m.transpose(k, (0, 1, 3, 2)), (size, heads, rows, keys))
     reach = asked if form.is_causal else np.full_like(asked, keys)
-    positions = np.arange(int(keys), dtype=np.int32).reshape(1, 1, 1, -1)
+    positions = np.arange(keys, dtype=np.int32).reshape(1, 1, 1, -1)
     is_open = m.constant(positions, q) <= m.constant(reach.reshape(1, 1, -1, 1), q)
     for given in (mask, padding):
         is_open = is_open if given is None else is_open & m.cast(cut(given), "bool")
     if bias is None:
-        return products, products, is_open
+        return q, k, is_open, None
     bias = m.cast(cut(bias), "float32")
-    return products, products + bias, is_open & ~(bias < HIDDEN_BELOW)
+    return q, k, is_open & ~(bias < HIDDEN_BELOW), bias
+
+
+def _on_host(form: _AttentionForm, *operands: Array) -> np.ndarray:
+    with np.errstate(over="ignore"):  # float64 may not fit
+        return on_host.measure(*_taken(NUMPY.math, form, *operands), form.scale)
+
+
+def _logits(m: DeviceMath, form: _AttentionForm, *operands: Array) -> tuple[Array, Array, Array]:
+    """The scaled products, the same with the bias, and which of them no mask hides.
+
+    Each is (samples, heads, queries, keys), of the samples and queries that the form takes.
+    """
+    q, k, is_open, bias = _taken(m, form, *operands)
+    (size, heads, rows, depth), (_, key_heads, keys, _) = q.shape, k.shape
+    # The heads that share their keys are multiplied with them as one.
+    grouped = m.reshape(q * form.scale, (size, key_heads, -1, depth))
+    products = m.reshape(grouped @ m.transpose(k, (0, 1, 3, 2)), (size, heads, rows, keys))
+    return products, products if bias is None else products + bias, is_open
 
 
 def _softmax(m: DeviceMath, logits: Array, is_open: Array) -> tuple[Array, Array, Array]:

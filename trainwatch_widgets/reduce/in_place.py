@@ -1,7 +1,7 @@
 """Summarises tensors without copying them, and measures Reads of which some tensors are Digests."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..protocols.layout import Place
 from ..protocols.tensors import Array, Tensors
 from ..run import bins, stats
-from .activity import Counts, UnitAxes
+from .activity import Counts, UnitAxes, pooled
 from .digest import Digest, Summary, sample_at, stride_of
 from .plan import Measured, Plan
 from .reads import Difference, Read
@@ -60,20 +60,13 @@ class MixedPlan:
         self._tensors, self._reads, self._rows, self._expected = tensors, reads, rows, expected
         self._plain = Plan(tensors, reads, rows, expected)
 
-    def run(
-        self,
-        arrays: Mapping[Place, Array | Digest],
-        also: Sequence[Array] = (),
-        on_units: Callable[[Mapping[int, Counts]], None] = lambda _: None,
-    ) -> Measured:
-        if not any(isinstance(array, Digest) for array in arrays.values()):
-            return self._plain.run(arrays, also, on_units)
+    def run(self, arrays: Mapping[Place, Array | Digest], also: Sequence[Array] = ()) -> Measured:
+        if Digest not in map(type, arrays.values()):
+            return self._plain.run(arrays, also)
         mixed = _Mixed(self._tensors, arrays, self._rows)
         for read in self._reads:
             mixed.add(read)
-        measured = mixed.measure(also, self._expected)
-        on_units(measured.units)
-        return measured
+        return mixed.measure(also, self._expected)
 
 
 class _Mixed:
@@ -140,7 +133,7 @@ class _Mixed:
         for extra, (row, size) in enumerate(self._estimated, rows):
             found.append((row, _summary_in(measured, extra).as_estimate_for(size)))
 
-        table, units = measured.stats[:rows].copy(), dict(measured.units)
+        table = measured.stats[:rows].copy()
         is_own = measured.hist_keys < rows * bins.BINS
         keys, counts = [measured.hist_keys[is_own].astype(np.int64)], [measured.hist_counts[is_own]]
         for row, summary in found:
@@ -149,7 +142,6 @@ class _Mixed:
             table[row] = stats.pool(parts) if is_shared else summary.stats
             keys.append(row * bins.BINS + summary.bins)
             counts.append(summary.counts)
-        for row, more in self._units:
-            units[row] = units[row] + more if row in units else more
+        units = pooled([*measured.units.items(), *self._units])
         histograms = bins.add(keys, counts)
         return Measured(table, *histograms, units, measured.also[: len(also)], measured.is_start_up)

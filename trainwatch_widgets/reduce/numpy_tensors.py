@@ -72,6 +72,9 @@ class NumpyTensors:
     def to_numpy(self, tensor: Array) -> np.ndarray:
         return np.asarray(tensor)
 
+    def address(self, tensor: Array) -> int:
+        return 0
+
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         return lambda: self.to_numpy(tensor)
 

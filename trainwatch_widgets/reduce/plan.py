@@ -1,7 +1,7 @@
 """Measures the same Reads again and again, each where its tensor lies."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..protocols.layout import Place
 from ..protocols.tensors import Array, StepwiseMath, Tensors
 from ..run import bins, stats
-from . import accelerator, chunks
+from . import accelerator, activity, chunks
 from .activity import Counts
 from .cpu.plan import HostPlan
 from .digest import Summary
@@ -27,9 +27,22 @@ class Measured:
     stats: np.ndarray
     hist_keys: np.ndarray
     hist_counts: np.ndarray
-    units: dict[int, Counts]
+    units: Mapping[int, Counts]
     also: Sequence[np.ndarray] = ()
     is_start_up: bool = False  # something was compiled for it
+
+
+@dataclass(frozen=True, eq=False)
+class _Routes:
+    """What measures each Read."""
+
+    twins: Twins
+    on_device: list[Read]
+    stepwise: StepwisePlan | None  # for those, if their library fuses nothing
+    wide: list[Read]  # float64 on the host, which the kernels do not take
+    converted: list[Read]  # on the host, and copied part by part to be read
+    on_host: HostPlan
+    sparse: list[Read]  # of all the above, those whose zeros are left out
 
 
 class Plan:
@@ -47,91 +60,77 @@ class Plan:
 
         With `any_layout`, large tensors may not be contiguous, and so are read part by part.
         """
-        self._tensors, self._any_layout = tensors, any_layout
-        self._twins = Twins(reads, rows)
-        self._reads = self._twins.distinct
-        self._converted: list[Read] = []  # on the host, and copied to be read
+        self._tensors, self._reads, self._any_layout = tensors, reads, any_layout
         self._blank = stats.blank(rows)
         self._blank[list(expected), stats.STEPS] = 1
-        self._sparse = [read for read in self._reads if read.dense_size is not None]
-        self._on_device: list[Read] = []
-        self._stepwise: StepwisePlan | None = None
-        self._wide: list[Read] = []  # float64 on the host, which the kernels do not take
-        self._on_host: HostPlan | None = None
+        self._routes: _Routes | None = None
 
-    def run(
-        self,
-        arrays: Mapping[Place, Array],
-        also: Sequence[Array] = (),
-        on_units: Callable[[Mapping[int, Counts]], None] = lambda _: None,
-    ) -> Measured:
-        """`also` are other small tensors, to be fetched in the same transfer.
-
-        `on_units` gets the unit counts early, to work on while other threads do the statistics.
-        """
+    def run(self, arrays: Mapping[Place, Array], also: Sequence[Array] = ()) -> Measured:
+        """`also` are other small tensors, to be fetched in the same transfer."""
         tensors, pieces, compiled = self._tensors, Pieces(), accelerator.compilations()
-        if self._on_host is None:
-            self._on_host = self._sort(arrays)
-        if self._stepwise:
-            fetched = self._stepwise.run(arrays, also, pieces)
-        elif self._on_device:
-            fetched = accelerator.measure(tensors, self._on_device, arrays, also, pieces)
+        routes = self._routes = self._routes or self._sort(arrays)
+        if routes.stepwise:
+            fetched = routes.stepwise.run(arrays, also, pieces)
+        elif routes.on_device:
+            fetched = accelerator.measure(tensors, routes.on_device, arrays, also, pieces)
         else:
             fetched = fetch(tensors, also) if also else []
-        is_start_up = not self._stepwise and accelerator.compilations() > compiled
-        if self._wide:
-            views = {p: tensors.to_numpy(arrays[p]) for read in self._wide for p in read.places}
-            reads, parts = chunks.split(self._wide, views)
+        is_start_up = not routes.stepwise and accelerator.compilations() > compiled
+        if routes.wide:
+            views = {p: tensors.to_numpy(arrays[p]) for read in routes.wide for p in read.places}
+            reads, parts = chunks.split(routes.wide, views)
             accelerator.measure(NUMPY, reads, parts, (), pieces)
-        if self._converted:
-            self._in_parts(arrays, pieces)
-        units: dict[int, Counts] = {}
-
-        def pool_units() -> None:
-            pooled: dict[int, Counts] = {}
-            for row, counts in pieces.units:
-                pooled[row] = pooled[row] + counts if row in pooled else counts
-            units.update(self._twins.units(pooled))
-            on_units(units)
-
-        self._on_host.run(arrays, pieces, pool_units)
-        for read in self._sparse:
+        if routes.converted:
+            self._in_parts(routes.converted, arrays, pieces)
+        units = routes.on_host.run(arrays, pieces)
+        if pieces.units:
+            units = activity.pooled([*pieces.units, *units.items()])
+        for read in routes.sparse:
             _add_zeros(
                 pieces, read.row, (read.dense_size or 0) - math.prod(arrays[read.values].shape)
             )
-        table = self._twins.stats(self._pooled(pieces))
-        histograms = self._twins.histograms(*_histograms(pieces))
-        return Measured(table, *histograms, units, fetched, is_start_up)
+        twins = routes.twins
+        histograms = twins.histograms(*_histograms(pieces))
+        table = twins.stats(self._pooled(pieces))
+        return Measured(table, *histograms, twins.units(units), fetched, is_start_up)
 
-    def _in_parts(self, arrays: Mapping[Place, Array], pieces: Pieces) -> None:
+    def _in_parts(self, reads: list[Read], arrays: Mapping[Place, Array], pieces: Pieces) -> None:
         tensors = self._tensors
-        own = {place: arrays[place] for read in self._converted for place in read.places}
+        own = {place: arrays[place] for read in reads for place in read.places}
         own |= {p: tensors.to_numpy(x) for p, x in own.items() if tensors.dtype(x) == "float32"}
-        reads, parts = chunks.split(self._converted, own)
+        reads, parts = chunks.split(reads, own)
         for group in chunks.in_groups(reads, parts):
-            HostPlan(tensors, group).run(parts, pieces, lambda: None)
+            pieces.units += HostPlan(tensors, group).run(parts, pieces).items()
 
-    def _sort(self, arrays: Mapping[Place, Array]) -> HostPlan:
-        groups: dict[str, list[Read]] = {"device": [], "wide": [], "host": []}
+    def _sort(self, arrays: Mapping[Place, Array]) -> _Routes:
+        tensors, ways = self._tensors, dict[Place, str]()
         at_once = 0  # values that the host's plan converts
-        for read in self._reads:
-            values = arrays[read.values]
-            dtype, size = self._tensors.dtype(values), math.prod(values.shape)
-            if self._tensors.is_on_device(values):
-                groups["device"].append(read)
+        for place in dict.fromkeys(read.values for read in self._reads):
+            values = arrays[place]
+            dtype, size = tensors.dtype(values), math.prod(values.shape)
+            if tensors.is_on_device(values):
+                ways[place] = "device"
             elif dtype == "float64":
-                groups["wide"].append(read)
+                ways[place] = "wide"
             elif dtype == "float32" and not (self._any_layout and size > SAMPLE):
-                groups["host"].append(read)
+                ways[place] = "host"
             elif at_once + size <= chunks.MOST_VALUES:
-                groups["host"].append(read)
+                ways[place] = "host"
                 at_once += size
             else:
-                self._converted.append(read)
-        self._on_device, self._wide = groups["device"], groups["wide"]
-        if self._on_device and isinstance(m := self._tensors.math, StepwiseMath):
-            self._stepwise = StepwisePlan(self._tensors, m, self._on_device)
-        return HostPlan(self._tensors, groups["host"])
+                ways[place] = "converted"
+        # The host's plan finds its own twins, and copies their figures faster.
+        apart = {read.row for read in self._reads if ways[read.values] == "host"}
+        twins = Twins(self._reads, len(self._blank), apart)
+        device, wide, converted, host = (
+            [read for read in twins.distinct if ways[read.values] == way]
+            for way in ("device", "wide", "converted", "host")
+        )
+        stepwise = None
+        if device and isinstance(m := tensors.math, StepwiseMath):
+            stepwise = StepwisePlan(tensors, m, device)
+        sparse = [read for read in twins.distinct if read.dense_size is not None]
+        return _Routes(twins, device, stepwise, wide, converted, HostPlan(tensors, host), sparse)
 
     def _pooled(self, pieces: Pieces) -> np.ndarray:
         out, found = self._blank.copy(), np.concatenate(pieces.stats)

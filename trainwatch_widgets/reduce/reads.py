@@ -63,6 +63,12 @@ def stride(size: int) -> int:
     return step
 
 
+@lru_cache(maxsize=256)
+def sampled_places(size: int) -> np.ndarray:
+    """Where the SAMPLE values of a larger tensor lie, in rising order."""
+    return np.sort(np.arange(SAMPLE) * stride(size) % size)
+
+
 def complete(
     out: np.ndarray,
     size: np.ndarray,

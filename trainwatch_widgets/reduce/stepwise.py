@@ -211,7 +211,7 @@ class StepwisePlan:
     ) -> None:
         if job not in self._host_plans or self._host_plans[job][0] != reads:
             self._host_plans[job] = reads, HostPlan(NUMPY, reads)
-        self._host_plans[job][1].run(arrays, pieces, lambda: None)
+        pieces.units += self._host_plans[job][1].run(arrays, pieces).items()
 
     def _finish(
         self,

@@ -1,7 +1,7 @@
 """Rows that read the very same tensor, as a block and its last layer do, are measured once."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,12 +14,13 @@ from .reads import Read
 class Twins:
     """Measure only `distinct`. The methods then give each twin the figures of its original."""
 
-    def __init__(self, reads: Sequence[Read], rows: int) -> None:
+    def __init__(self, reads: Sequence[Read], rows: int, apart: Container[int] = ()) -> None:
+        """The rows in `apart` are left as they are."""
         self.distinct: list[Read] = []
         self._originals: dict[int, int] = {}
         times, first = Counter(read.row for read in reads), dict[Read, int]()
         for read in reads:
-            fills_its_row = times[read.row] == 1 and read.statistics
+            fills_its_row = times[read.row] == 1 and read.statistics and read.row not in apart
             is_plain = fills_its_row and not (read.update or read.distance)
             original = first.setdefault(replace(read, row=0), read.row) if is_plain else read.row
             if original == read.row:
@@ -30,11 +31,11 @@ class Twins:
         self._sources[[*self._originals]] = [*self._originals.values()]
 
     def stats(self, table: np.ndarray) -> np.ndarray:
-        return table[self._sources]
+        return table[self._sources] if self._originals else table
 
-    def units(self, counts: dict[int, Counts]) -> dict[int, Counts]:
+    def units(self, counts: Mapping[int, Counts]) -> Mapping[int, Counts]:
         more = {twin: counts[row] for twin, row in self._originals.items() if row in counts}
-        return dict(sorted((counts | more).items())) if more else counts
+        return dict(sorted({**counts, **more}.items())) if more else counts
 
     def histograms(self, keys: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self._originals:

@@ -168,6 +168,11 @@ class TorchTensors(NumpyTensors):
             return numpy_view(tensor)
         return tensor.numpy(force=True)
 
+    def address(self, tensor: Array) -> int:
+        is_plain = type(tensor) in _PLAIN and tensor.dtype is torch.float32 and tensor.is_cpu
+        is_dense = is_plain and tensor.layout is torch.strided and not tensor.is_neg()
+        return tensor.data_ptr() if is_dense and tensor.is_contiguous() else 0
+
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         kind = kind_of(tensor.device)
         if kind == "cpu":

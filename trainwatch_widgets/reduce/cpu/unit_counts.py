@@ -1,113 +1,95 @@
-"""The unit activity of float32 arrays of known shapes."""
+"""The vector loops that count a float32 output's active units."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Generic, NamedTuple
 
-import numpy as np
-
-from ...protocols.layout import Place
-from .. import formulas
-from ..activity import Counts, Grid, grid_of
-from ..numpy_tensors import NUMPY
-from ..reads import Pieces, Read
-from . import kernels as k
-from .memory import address
+from ..vector import F32, F64, I32, I64, Field, Value, added_up, loop, replace_if, when
+from .summaries import is_not_zero
 
 
-@dataclass(frozen=True)
-class _CountJob:
-    read: Read
-    grid: Grid
-    mask_shape: tuple[int, ...] | None
-    channels: slice  # of the totals; the magnitudes lie `magnitudes` further on
-    positions: slice
-    saturated: int
-    magnitudes: int
+class Counting(NamedTuple, Generic[Field]):
+    """A job, for a tensor of (samples, rows, columns). Either of the last two are its channels."""
+
+    values: Field  # a slot in the list of addresses
+    mask: Field  # another, or 0. It hides whole rows, so those have to be the positions
+    rows_per_flag: Field  # of the mask
+    samples: Field
+    rows: Field
+    columns: Field
+    limits: Field  # two float32, at or beyond which a value is saturated; 0 if there are none
+    # Places in the totals, which are added to. Each sum of magnitudes follows its counts.
+    saturated: Field
+    row_counts: Field
+    column_counts: Field
 
 
-class UnitCounts:
-    """The kernel's table of jobs. Each run only fills in the addresses."""
+SCRATCH_BYTES_PER_COLUMN = 12  # its count, its sum, and a zero that stands in for padding
+_TOGETHER = 4  # samples whose values are added up before they go to their row and column
+_BLOCK = 1024  # rows over which a column's float32 sum stays accurate
 
-    def __init__(self, reads: Sequence[Read], views: Mapping[Place, np.ndarray]) -> None:
-        slot = {place: i for i, place in enumerate(views)}
-        self._jobs: list[_CountJob] = []
-        self._size = 0
-        table = []
-        for read in reads:
-            if not (grid := read.units and grid_of(views[read.values].shape, read.units)):
-                continue
-            start, (samples, rows, columns) = self._size, grid.shape
-            end = start + columns + rows
-            spans = slice(start, start + columns), slice(start + columns, end)
-            channels, positions = spans[::-1] if grid.axes.channels_first else spans
-            mask = None if read.mask is None else grid.mask_shape(views[read.mask].shape)
-            self._jobs.append(
-                _CountJob(read, grid, mask, channels, positions, end, end + 1 - start)
-            )
-            limits = np.array(grid.axes.limits, np.float32).view(np.int64).item()
-            offsets = 4 * start, 8 * (end + 1)
-            table.append((slot[read.values], samples, rows, columns, limits, *offsets))
-            self._size += 2 * (columns + rows) + 1
-        self._table = np.array(table, np.int64).reshape(-1, k.UNIT_JOB)
 
-    def run(self, views: Mapping[Place, np.ndarray], addresses: np.ndarray, pieces: Pieces) -> None:
-        if not self._jobs:
-            return
-        totals, table = np.zeros(self._size, np.int32), self._table.copy()
-        table[:, k.VALUES] = addresses[table[:, k.VALUES]]
-        table[:, k.TOTALS] += address(totals)
-        carried = np.zeros(self._size)
-        table[:, k.CARRIED] += address(carried)
-        kernel = k.count_units()
-        masks = [self._mask(job, views) for job in self._jobs]
-        if any(mask is not None for mask in masks):
-            for i, (job, mask) in enumerate(zip(self._jobs, masks, strict=True)):
-                values = views[job.read.values]
-                if mask is not None:  # one masked copy at a time
-                    values = np.where(mask, values.reshape(job.grid.full_shape), np.float32(0))
-                table[i, k.VALUES] = address(values)
-                kernel(1, address(table[i]))
-        else:
-            kernel(len(table), address(table))
-        # The two kinds of total lie in one buffer. Each is read through its own view.
-        with np.errstate(invalid="ignore"):
-            counts, sums = totals.astype(np.float64), totals.view(np.float32) + carried
-        for job, mask in zip(self._jobs, masks, strict=True):
-            sizes = sums[job.magnitudes :]
-            if np.isfinite(sizes[job.channels].sum()):
-                found = self._counts(job, counts, sizes, mask)
-            else:
-                found = _count_in_float64(views[job.read.values], mask, job.grid)
-            pieces.units.append((job.read.row, found))
+def count_units(job: Counting[Value], addresses: Value, scratch: Value, totals: Value) -> Value:
+    """Add to the totals, and give the sum of all magnitudes. The scratch is zeros, and is left so.
 
-    @staticmethod
-    def _mask(job: _CountJob, views: Mapping[Place, np.ndarray]) -> np.ndarray | None:
-        if job.mask_shape is None or job.read.mask is None:
-            return None
-        return views[job.read.mask].reshape(job.mask_shape) != 0
+    A NaN or infinity spoils the sums that it falls in, which is how the caller learns of it.
+    """
+    x, mask = addresses.load(I64, job.values), addresses.load(I64, job.mask)
+    active, magnitude, zeros = (scratch + job.columns * (4 * part) for part in range(3))
 
-    @staticmethod
-    def _counts(
-        job: _CountJob, counts: np.ndarray, sizes: np.ndarray, mask: np.ndarray | None
-    ) -> Counts:
-        grid, saturated = job.grid, counts[job.saturated]
-        if mask is None:
-            seen = np.full(grid.positions, float(grid.samples * grid.channels))
-        else:
-            kept = mask.sum(0, np.float64).squeeze(0 if grid.axes.channels_first else -1)
-            seen = np.broadcast_to(kept, grid.space).ravel() * grid.channels
-            low, high = grid.axes.limits
-            if low >= 0 or high <= 0:  # the zeros that stood in for padding were counted
-                saturated -= grid.samples * grid.positions * grid.channels - seen.sum()
-        channels, positions = job.channels, job.positions
-        return grid.counts(
-            saturated, counts[channels], sizes[channels], counts[positions], sizes[positions], seen
+    def row_at(index: Value) -> Value:
+        flag = replace_if(
+            mask > 0, x.constant(1, F32), lambda: mask.load(F32, index / job.rows_per_flag)
         )
+        return is_not_zero(flag).where(x + index * job.columns * 4, zeros)
 
+    def add_row(together: int, sample: Value, row: Value, whole: Value) -> list[Value]:
+        starts = [row_at((sample + n) * job.rows + row) for n in range(together)]
 
-def _count_in_float64(values: np.ndarray, mask: np.ndarray | None, grid: Grid) -> Counts:
-    """The slow way, which tells the units that are not finite from those that are only huge."""
-    with np.errstate(all="ignore"):
-        wide = values.astype(np.float64)
-        totals = formulas.unit_totals(NUMPY.math, wide, mask, grid, "float64")
-    return formulas.unit_counts(formulas.flattened(NUMPY.math, totals), grid)
+        def add(i: Value, lanes: int) -> list[Value]:
+            values = [start.load(F32, i, lanes) for start in starts]
+            fired = reduce(Value.__add__, [is_not_zero(value).to(I32) for value in values])
+            size = reduce(Value.__add__, map(abs, values))
+            active.add_at(i, fired)
+            magnitude.add_at(i, size)
+            return [fired, size]
+
+        fired, size = (part.to(F64) for part in added_up(job.columns, add, I32, F32))
+        totals.add_at(job.row_counts + row, fired)
+        totals.add_at(job.row_counts + job.rows + row, size)
+        return [whole + size]
+
+    def carry(column: Value) -> None:
+        for sums, kind, place in ((active, I32, column), (magnitude, F32, job.columns + column)):
+            totals.add_at(job.column_counts + place, sums.load(kind, column).to(F64))
+            sums.store(column, x.constant(0, kind))
+
+    def add_samples(together: int, sample: Value, whole: Value, waiting: Value) -> list[Value]:
+        def block(first: Value, whole: Value, waiting: Value) -> list[Value]:
+            stop = job.rows.least(first + _BLOCK)
+            (whole,) = loop(first, stop, 1, partial(add_row, together, sample), whole)
+            waiting += stop - first
+            loop(0, (waiting >= _BLOCK).where(job.columns, 0), 1, carry)
+            return [whole, (waiting < _BLOCK).where(waiting, 0)]
+
+        return loop(0, job.rows, _BLOCK, block, whole, waiting)
+
+    grouped, state = job.samples & -_TOGETHER, [x.constant(0, F64), x.like(0)]
+    state = loop(0, grouped, _TOGETHER, partial(add_samples, _TOGETHER), *state)
+    whole, _ = loop(grouped, job.samples, 1, partial(add_samples, 1), *state)
+    loop(0, job.columns, 1, carry)
+
+    low, high = (half.to(I32).view(F32) for half in (job.limits, job.limits >> 32))
+
+    def add_saturated(index: Value) -> None:
+        start = row_at(index)
+
+        def is_beyond(i: Value, lanes: int) -> list[Value]:
+            value = start.load(F32, i, lanes)
+            return [((value <= low) | (value >= high)).to(I32)]
+
+        (beyond,) = added_up(start.differs(zeros).where(job.columns, 0), is_beyond, I32)
+        totals.add_at(job.saturated, beyond.to(F64))
+
+    with when(job.limits.differs(0)):
+        loop(0, job.samples * job.rows, 1, add_saturated)
+    return whole

@@ -1,0 +1,160 @@
+"""The vector loops that give each attention head's figures, without ever holding its logits.
+
+Each lane has a query of its own, so no sum or maximum runs across lanes.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Generic, NamedTuple
+
+import numpy as np
+
+from ..vector import (
+    F32,
+    F64,
+    I32,
+    Field,
+    Value,
+    address,
+    compile_function,
+    exp,
+    log,
+    loop,
+    table,
+)
+
+_QUERIES, _KEYS = 16, 4  # that are multiplied at a time, which fills the registers of AVX
+_NO_WEIGHT = -80.0  # a logit this far below the largest has none, in float32
+
+
+class _Strided(NamedTuple, Generic[Field]):
+    """An array of (samples, heads, rows, columns): its address, and its strides in bytes."""
+
+    start: Field
+    per_sample: Field
+    per_head: Field
+    per_row: Field
+    per_column: Field
+
+
+class _Sizes(NamedTuple, Generic[Field]):
+    samples: Field
+    heads: Field
+    queries: Field
+    depth: Field
+    key_heads: Field
+    keys: Field
+    scale: Field  # the bits of a float32
+
+
+def measure(
+    q: np.ndarray, k: np.ndarray, is_open: np.ndarray, bias: np.ndarray | None, scale: float
+) -> np.ndarray:
+    """For each head in turn: the sum of its queries' entropies; then the same for even weights, its
+    largest product, and its number of queries that have a key.
+
+    `q` and `k` are float32 with the heads first. The others broadcast against the logits.
+    """
+    (samples, heads, queries, depth), (_, key_heads, keys, _) = q.shape, k.shape
+    if k.shape[::3] != (samples, depth) or heads % key_heads:
+        raise ValueError(f"queries of shape {q.shape} do not fit keys of shape {k.shape}")
+    # What is added to each product, by key and then by query. Minus infinity hides it.
+    padded = keys + -keys % _KEYS, queries + -queries % _QUERIES
+    added = np.full((*is_open.shape[:2], *padded), -np.inf, np.float32)
+    own = added[:, :, :keys, :queries].swapaxes(2, 3)
+    np.copyto(own, np.float32(0) if bias is None else bias, where=is_open)
+    added = np.broadcast_to(added, (samples, heads, *padded))
+
+    bits = int(np.float32(scale).view(np.int32))
+    sizes = table([_Sizes(samples, heads, queries, depth, key_heads, keys, bits)])
+    operands = table([(address(x), *x.strides) for x in (q, k, added)])
+    scratch, found = np.empty((depth + padded[0], _QUERIES), np.float32), np.zeros((4, heads))
+    found[2] = -np.inf
+    _kernel()(*map(address, (sizes, operands, scratch, found)))
+    return found.ravel()
+
+
+class _Matrix:
+    """The part of an array that belongs to one sample and one head."""
+
+    def __init__(self, whole: _Strided[Value], sample: Value, head: Value) -> None:
+        self._whole = whole
+        self._start = whole.start + sample * whole.per_sample + head * whole.per_head
+
+    def at(self, row: Value, column: Value, lanes: int = 1) -> Value:
+        offset = row * self._whole.per_row + column * self._whole.per_column
+        return (self._start + offset).load(F32, 0, lanes)
+
+
+def _tile(
+    sizes: _Sizes[Value], q: _Matrix, k: _Matrix, added: _Matrix, first: Value, scratch: Value
+) -> list[Value]:
+    """The four figures of the _QUERIES queries from `first` on."""
+    turned, logits = scratch, scratch + sizes.depth * (4 * _QUERIES)
+    scale, zeros = sizes.scale.to(I32).view(F32), first.constant(0, F32, _QUERIES)
+    hidden = zeros.like(-math.inf)
+
+    def turn(lane: Value) -> None:
+        row = (first + lane).least(sizes.queries - 1)
+        loop(0, sizes.depth, 1, lambda d: turned.store(d * _QUERIES + lane, q.at(row, d) * scale))
+
+    def extend(key: Value, reach: Value) -> list[Value]:
+        is_hidden = (added.at(key, first, _QUERIES) <= hidden).all()
+        return [is_hidden.where(reach, key + 1)]
+
+    def multiply(key: Value, top: Value, peak: Value, count: Value) -> list[Value]:
+        rows = [(key + n).least(sizes.keys - 1) for n in range(_KEYS)]
+
+        def add(d: Value, *sums: Value) -> list[Value]:
+            queries = turned.load(F32, d * _QUERIES, _QUERIES)
+            return [queries.times_plus(k.at(r, d), s) for r, s in zip(rows, sums, strict=True)]
+
+        for n, product in enumerate(loop(0, sizes.depth, 1, add, *[zeros] * _KEYS)):
+            offset = added.at(key + n, first, _QUERIES)
+            is_hidden = offset <= hidden
+            logit = is_hidden.where(hidden, product + offset)
+            logits.store((key + n) * _QUERIES, logit)
+            top, peak = logit.most(top), is_hidden.where(hidden, product).most(peak)
+            count += is_hidden.where(zeros, 1)
+        return [top, peak, count]
+
+    def weigh(key: Value, total: Value, weighted: Value) -> list[Value]:
+        below = logits.load(F32, key * _QUERIES, _QUERIES) - top
+        is_nothing = below < _NO_WEIGHT  # false for NaN, which so spoils the sums
+        below = is_nothing.where(zeros, below)
+        weight = is_nothing.where(zeros, exp(below))
+        return [total + weight, weight.times_plus(below, weighted)]
+
+    loop(0, first.like(_QUERIES), 1, turn)
+    (reach,) = loop(0, sizes.keys, 1, extend, first.like(0))  # causal attention needs only half
+    top, peak, count = loop(0, reach, _KEYS, multiply, hidden, hidden, zeros)
+    total, weighted = loop(0, reach, 1, weigh, zeros, zeros)
+    has_keys = count > 0
+    entropy, even = (has_keys.where(x, 0) for x in (log(total) - weighted / total, log(count)))
+    return [entropy, even, peak, has_keys.to(F32)]
+
+
+@cache
+def _kernel() -> Callable[..., int]:
+    def kernel(numbers: Value, operands: Value, scratch: Value, found: Value) -> None:
+        sizes = numbers.record(_Sizes)
+        queries, keys, offsets = (operands.record(_Strided, i) for i in range(3))
+
+        def one(sample: Value, head: Value) -> None:
+            q, added = _Matrix(queries, sample, head), _Matrix(offsets, sample, head)
+            k = _Matrix(keys, sample, head / (sizes.heads / sizes.key_heads))
+
+            def add(first: Value) -> None:
+                for row, lanes in enumerate(_tile(sizes, q, k, added, first, scratch)):
+                    combine, place = (
+                        Value.most if row == 2 else Value.__add__,
+                        sizes.heads * row + head,
+                    )
+                    found.store(place, combine(lanes.fold(combine).to(F64), found.load(F64, place)))
+
+            loop(0, sizes.queries, _QUERIES, add)
+
+        loop(0, sizes.samples, 1, lambda s: loop(0, sizes.heads, 1, lambda h: one(s, h)))
+
+    return compile_function(kernel)
