@@ -36,6 +36,25 @@ def test_a_flat_call_takes_its_arguments_in_the_order_of_their_keys():
     assert not private.is_taping()
 
 
+def test_a_traced_function_is_given_more_outputs():
+    gain, x, inner = tf.Variable(2.0), tf.constant(3.0), []
+
+    @tf.function
+    def function(x):
+        inner.append(gain * x)
+        return {"square": inner[0] ** 2}
+
+    concrete = function.get_concrete_function(x)
+    with concrete.graph.as_default():
+        widened = private.Widened(concrete, [inner[0] + 1, inner[0]])
+    assert [*map(float, private.call_flat(widened.concrete, [x]))] == [36, 7, 6]
+    for call in (lambda x: widened(x)[0], concrete):
+        with tf.GradientTape() as tape:
+            square = call(x)["square"]
+        assert (float(square), float(tape.gradient(square, gain))) == (36, 36)
+    assert len(inner) == 1
+
+
 def test_a_graph_is_optimised_without_being_run():
     calls, x = tf.Variable(0.0), tf.ones(3)
     concrete = tf.function(lambda x: x * calls.assign_add(1.0)).get_concrete_function(x)

@@ -10,6 +10,7 @@ import trainwatch_widgets as tw
 from tests.marks import long
 from tests.tensorflow import reference
 from tests.tensorflow.reference import check, compiled, data, fit, fresh, mlp, watched
+from trainwatch_widgets.record import memory
 
 X, Y = data(5)
 NAMES = ["hidden", "out"]
@@ -28,8 +29,8 @@ class Clipping(keras.Sequential):
         return {"loss": loss, "size": tf.shape(x)[0]}
 
 
-def clipping():
-    stack = [keras.Input((5,)), L.Dense(8, "relu", name="hidden"), L.Dense(3, name="out")]
+def clipping(units=8):
+    stack = [keras.Input((5,)), L.Dense(units, "relu", name="hidden"), L.Dense(3, name="out")]
     return compiled(Clipping(stack))
 
 
@@ -192,13 +193,17 @@ def test_one_watch_over_several_fits_traces_nothing_again():
     assert watch.run.metric("loss", per="epoch").steps.tolist() == [2, 5, 8, 11]
 
 
-def test_the_step_is_traced_no_more_often_than_keras_would():
+@pytest.mark.parametrize("budget", [memory.LEAST, 1 << 20], ids=["whole", "sampled"])
+def test_the_step_is_traced_no_more_often_than_keras_would(monkeypatch, budget):
+    monkeypatch.setattr(memory, "LEAST", budget)
     counts = []
     for callbacks in ([], [tw.Watch(every=2)]):
         before = Clipping.traces
-        fit(clipping(), X, Y, epochs=2, callbacks=callbacks)
+        fit(clipping(1 << 14), X, Y, epochs=2, callbacks=callbacks)
         counts.append(Clipping.traces - before)
     assert counts[1] <= counts[0]
+    is_sampled = callbacks[0].run.series("activation", "hidden", "estimated").any()
+    assert is_sampled == (budget == 1 << 20)
 
 
 def test_two_watches_on_one_fit():

@@ -70,6 +70,10 @@ class Backend:
         """The gradient of a scalar function that runs the network, inside an isolated pass."""
         raise NotImplementedError
 
+    def traced_once(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a function of tensors that a trace calls on many of the same shape."""
+        return function
+
     def dense(self, gradient: Any) -> Array:
         return gradient
 

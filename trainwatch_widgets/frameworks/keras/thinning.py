@@ -7,6 +7,7 @@ would be without us. Outside, those results become a Digest.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -54,8 +55,8 @@ class Thinned:
         return found
 
 
-def cuts_for(
-    backend: Backend, layout: Layout, tensors: Sequence[Array], limits: Limits, batch: Any = None
+def _cuts_for(
+    backend: Backend, layout: Layout, tensors: Sequence[Array], limits: Limits, batch: Any
 ) -> dict[Place, _Cut]:
     """It reads only shapes. Sizes that the trace leaves open are guessed from `batch`."""
     cuts = _output_cuts(backend, layout, tensors, limits.step_bytes, _open_sizes(batch))
@@ -71,18 +72,24 @@ def thin(
 ) -> tuple[Thinned, list[Array]]:
     """Call it in the step's own graph."""
     found = {place: tensors[place] for place in layout.places()}
-    cuts = cuts_for(backend, layout, tensors, limits, batch)
+    cuts = _cuts_for(backend, layout, tensors, limits, batch)
     if any(cut.axes for cut in cuts.values()):
         layout = replace(layout, attention=[_first_sample(one, found) for one in layout.attention])
     masks = {piece.values: piece.mask for output in layout.outputs for piece in output.pieces}
     places, described = layout.places(), []
+    samplers = {cut: backend.traced_once(partial(_sampled, backend, cut)) for cut in cuts.values()}
     for place, cut in cuts.items():
-        x, mask = found[place], masks.get(place)
-        sizes = keras.ops.stack([keras.ops.cast(size, "int32") for size in keras.ops.shape(x)])
-        padding = None if mask is None else found[mask]
-        described += [sizes, _unit_totals(backend, x, padding, cut.axes) if cut.axes else sizes]
-        found[place] = backend.tensors.every(x, cut.stride)
+        mask = masks.get(place) if cut.axes else None
+        found[place], *rest = samplers[cut](found[place], None if mask is None else found[mask])
+        described += rest
     return Thinned(layout, places, cuts), [*(found[place] for place in places), *described]
+
+
+def _sampled(backend: Backend, cut: _Cut, x: Array, mask: Array | None) -> list[Array]:
+    """A tensor's sample, its shape, and its units' totals if those are wanted."""
+    sizes = keras.ops.stack([keras.ops.cast(size, "int32") for size in keras.ops.shape(x)])
+    totals = _unit_totals(backend, x, mask, cut.axes) if cut.axes else sizes
+    return [backend.tensors.every(x, cut.stride), sizes, totals]
 
 
 def _open_sizes(batch: Any) -> tuple[int, int]:

@@ -59,6 +59,10 @@ class TensorFlowBackend(Backend):
     def activation_of(self, tensor: Array) -> str | None:
         return _OPERATIONS.get(tensor.op.type) if tf.is_symbolic_tensor(tensor) else None
 
+    def traced_once(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        # It has to be inlined. As a call it would run late, and hold its arguments until then.
+        return private.function_of_its_own(function)
+
     def dense(self, gradient: Any) -> Array:
         return tf.convert_to_tensor(gradient)
 

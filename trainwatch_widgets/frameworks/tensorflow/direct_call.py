@@ -1,20 +1,17 @@
-"""Calls a tf.function without working out its signature and its outputs' types each time.
+"""Calls a concrete function without binding its arguments and typing its outputs each time.
 
 That work takes a fifth of a millisecond for a step, and over one for the many outputs of a sampled
-one. Here it is done once for each shape of batch.
+one.
 """
 
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import optree
 import tensorflow as tf
 
 from . import private
-
-_MOST_SIGNATURES = 256
 
 
 class Arguments:
@@ -33,60 +30,43 @@ class Arguments:
             self.signature = tuple(str(getattr(x, "shape", None)) for x in self.flat)
 
 
-class Returned(NamedTuple):
-    result: Any
-    trace: int
-    tensors: Sequence[Any]
-
-
-@dataclass(frozen=True)
-class _ConcreteCall:
-    concrete: Any
-    result: Any  # its structure
-    result_size: int
-    trace: int
-
-
 class DirectCall:
-    """For a function that returns `result, {number of its trace: a list of tensors}`."""
+    """For a concrete function that returns a result and a vector.
 
-    def __init__(self, function: Any) -> None:
-        self.function = function
-        self._known: dict[Hashable, _ConcreteCall | None] = {}
+    With `more`, it also gives out those tensors of the function's graph.
+    """
+
+    def __init__(self, concrete: Any, more: Sequence[Any] = ()) -> None:
+        self._result = concrete.structured_outputs[0]
+        leaves = [] if self._result is None else tf.nest.flatten(self._result)
+        self._is_flat = all(isinstance(leaf, tf.Tensor) for leaf in leaves)
+        self._result_size = len(leaves)
+        self._widened = private.Widened(concrete, more) if more else None
+        self._concrete = self._widened.concrete if self._widened else concrete
+        self._input_size = len(concrete.inputs) - len(concrete.captured_inputs)
         self._optimising: Future[None] | None = None
 
     def optimise_meanwhile(self, arguments: Arguments) -> None:
         """Have another thread optimise the graph, which takes many seconds for a large model."""
-        if arguments.are_plain and arguments.flat and private.optimises_without_running():
-            concrete = self.function.get_concrete_function(*arguments.args)
-            if len(concrete.inputs) == len(arguments.flat) + len(concrete.captured_inputs):
-                pool = ThreadPoolExecutor(1, "trainwatch-graph")
-                self._optimising = pool.submit(private.optimise, concrete, arguments.flat)
-                pool.shutdown(wait=False)
+        if self._takes_flat(arguments) and arguments.flat and private.optimises_without_running():
+            pool = ThreadPoolExecutor(1, "trainwatch-graph")
+            self._optimising = pool.submit(private.optimise, self._concrete, arguments.flat)
+            pool.shutdown(wait=False)
 
-    def __call__(self, arguments: Arguments) -> Returned:
+    def __call__(self, arguments: Arguments) -> tuple[Any, Sequence[Any]]:
+        """Gives the result, and the vector followed by the other tensors."""
         if self._optimising is not None:
             wait([self._optimising])  # if that failed, the call below does the same work
             self._optimising = None
-        is_direct = arguments.are_plain and not private.is_taping()
-        if known := self._known.get(arguments.signature) if is_direct else None:
-            flat, size = private.call_flat(known.concrete, arguments.flat), known.result_size
-            result = tf.nest.pack_sequence_as(known.result, flat[:size]) if size else known.result
-            return Returned(result, known.trace, flat[size:])
-        result, keyed = self.function(*arguments.args, **arguments.kwargs)
-        ((trace, tensors),) = keyed.items()
-        is_new = is_direct and arguments.signature not in self._known
-        if is_new and len(self._known) < _MOST_SIGNATURES:
-            self._known[arguments.signature] = self._learn(arguments, trace)
-        return Returned(result, trace, tensors)
+        if self._is_flat and self._takes_flat(arguments) and not private.is_taping():
+            flat, size = private.call_flat(self._concrete, arguments.flat), self._result_size
+            result = tf.nest.pack_sequence_as(self._result, flat[:size]) if size else self._result
+            return result, flat[size:]
+        if self._widened is None:
+            result, vector = self._concrete(*arguments.args, **arguments.kwargs)
+            return result, [vector]
+        (result, vector), more = self._widened(*arguments.args, **arguments.kwargs)
+        return result, [vector, *more]
 
-    def _learn(self, arguments: Arguments, trace: int) -> _ConcreteCall | None:
-        concrete = self.function.get_concrete_function(*arguments.args)
-        result, keyed = concrete.structured_outputs
-        leaves = [] if result is None else tf.nest.flatten(result)
-        is_flat = all(isinstance(leaf, tf.Tensor) for leaf in leaves)
-        return (
-            _ConcreteCall(concrete, result, len(leaves), trace)
-            if is_flat and trace in keyed
-            else None
-        )
+    def _takes_flat(self, arguments: Arguments) -> bool:
+        return arguments.are_plain and len(arguments.flat) == self._input_size

@@ -28,6 +28,7 @@ class TensorFlowStandIn(StandIn):
 
     _spec: Any = None
     _many: Any = None
+    _names: tuple[str, ...] = ()  # of the scalars that it gives
     _has_optionals = _has_looped = False
 
     @property
@@ -60,8 +61,8 @@ class TensorFlowStandIn(StandIn):
         while done < steps:
             waits = [recorder.steps_until_sample(steps - done) for recorder in recorders]
             try:
-                if min(waits, default=0) > 1 and (graph := self._loopable(runner, iterator)):
-                    count, logs = self._loop(graph, recorders, iterator, min(waits))
+                if min(waits, default=0) > 1 and self._can_loop(runner, iterator):
+                    count, logs = self._loop(recorders, iterator, min(waits))
                 else:
                     due = [r for r, wait in zip(recorders, waits, strict=True) if not wait]
                     count, logs = 1, self._step(runner, recorders, due, next(iterator))
@@ -121,32 +122,30 @@ class TensorFlowStandIn(StandIn):
         specs = [without_optionals(spec)] if self._follows_spec else None
         return GraphStep(step, self._model, network.jit_compile, specs=specs)
 
-    def _loopable(self, runner: Runner, iterator: Any) -> GraphStep | None:
-        """The step, if unsampled ones can run inside one graph, as `steps_per_execution` asks."""
+    def _can_loop(self, runner: Runner, iterator: Any) -> bool:
+        """Whether unsampled steps can run inside one graph, as `steps_per_execution` asks."""
         graph = runner.step
         if not isinstance(graph, GraphStep) or not graph.has_run or graph.is_random:
-            return None
+            return False
         # TensorFlow can't feed several replicas from an Optional inside a loop.
         if self._many is None and self._network.distribute_strategy.num_replicas_in_sync == 1:
             many: Any = False  # if the loop can't be built, steps run one by one
             with attempt("Tracing several steps as one graph"):
-                built = many_steps(graph.light)
+                light, self._names = graph.light_for(without_optionals(iterator.element_spec))
+                built = many_steps(light)
                 built.get_concrete_function(iterator, tf.constant(0))
                 many = built
             self._many, self._has_looped = many, False
-        return graph if self._many else None
+        return bool(self._many)
 
-    def _loop(
-        self, graph: GraphStep, recorders: Sequence[Recorder], iterator: Any, most: int
-    ) -> tuple[int, Any]:
+    def _loop(self, recorders: Sequence[Recorder], iterator: Any, most: int) -> tuple[int, Any]:
         is_start_up, self._has_looped, started = not self._has_looped, True, perf_counter()
-        logs, keyed = self._many(iterator, tf.constant(most))
-        ((trace, rows),) = keyed.items()
+        logs, rows = self._many(iterator, tf.constant(most))
         if not (count := len(rows)):
             raise StopIteration
         tensors = self._model.tensors
         rows = tf.unstack(rows) if tensors.is_on_device(rows) else tensors.to_numpy(rows)
-        seconds, names = (perf_counter() - started) / count, graph.names(trace)
+        seconds, names = (perf_counter() - started) / count, self._names
         for recorder in recorders:
             for values in rows:
                 recorder.stepped(Step(Scalars(names, values), seconds, is_start_up=is_start_up))

@@ -1,9 +1,10 @@
-"""A training step that is traced once, with taps, and then called from thin functions."""
+"""A training step that is traced once, with taps. Sampled steps read more of the same graph."""
 
-import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import tensorflow as tf
 
@@ -16,7 +17,7 @@ from ..keras.observed import observe
 from ..keras.private import batch_counter
 from ..keras.sampling import Sampling
 from ..keras.tapped_step import CaptureError, StepOutcome, TappedStep
-from ..keras.thinning import Thinned, cuts_for, thin
+from ..keras.thinning import Thinned, thin
 from . import private
 from .direct_call import Arguments, DirectCall
 from .earlier_traces import has_random_streams
@@ -26,23 +27,26 @@ from .variables import described
 
 _MOST_SHAPES = 4096  # to remember
 
-_numbers = itertools.count()
 
+class _Function(NamedTuple):
+    """One way to run a trace."""
 
-@dataclass(eq=False)
-class _TraceOutputs:
-    """What Python has to know about the outputs of one traced function."""
-
-    names: tuple[str, ...]  # of the scalars
-    layout: Layout
+    call: DirectCall
     thinned: Thinned | None = None  # of a full function
 
 
-class GraphStep(TappedStep):
-    """The light function returns only the scalars, so TensorFlow prunes all else from it.
+@dataclass(eq=False)
+class _Trace:
+    names: tuple[str, ...]  # of the scalars
+    layout: Layout
+    tensors: list[str]  # by Place. Names, since TensorFlow drops a trace that made variables
+    functions: dict[Wanted | None, _Function] = field(default_factory=dict)
 
-    A full one also returns the tensors of the wanted layers. Outputs are keyed by the number of
-    their trace, which is how a call learns which description fits it.
+
+class GraphStep(TappedStep):
+    """Each trace has a light function, which returns only the scalars. TensorFlow prunes the rest.
+
+    A full function is the same graph with more outputs: the tensors of the wanted layers.
     """
 
     def __init__(
@@ -55,103 +59,77 @@ class GraphStep(TappedStep):
         pooled: bool = False,
     ) -> None:
         """With `specs`, every batch runs the one trace made for them. `pooled` is as for eager."""
-        self._failed_to_trace = False
+        self._was_called = False  # the newest step got as far as running its graph
         self._counts: list[Any] = []  # of each optimizer's batches; read only after an error
         self._saved = SavedState()  # likewise
         self.is_random = False  # then every step must run the same function
         self._step, self._model, self._jit = step, model, jit_compile
         self._relax, self._specs, self._pooled = reduce_retracing, specs, pooled
-        self._trace_count = 0
-        self._traces: dict[int, _TraceOutputs] = {}
-        self._inner = self._function(self._tapped)
-        self.light = self._function(self._light, jit_compile)
-        self._functions: dict[Wanted | None, DirectCall] = {None: DirectCall(self.light)}
+        self._light = private.function_of_its_own(
+            self._tapped, reduce_retracing=reduce_retracing, jit_compile=jit_compile
+        )
+        self._traces: WeakKeyDictionary[tf.Graph, _Trace] = WeakKeyDictionary()
+        self._concretes: dict[Hashable, Any] = {}  # by the signature of plain arguments
+        self._made: Counter[Wanted | None] = Counter()  # how many traces have each function
         self._shapes: set[tuple[Wanted | None, Hashable]] = set()  # that each has run on
-        self._thins: set[Wanted] = set()  # the full functions that give out samples of tensors
-        # For a trace that is made during this step.
-        self._limits: Limits = UNLIMITED
-        self._batch: tuple[Any, ...] = ()
-
-    def _function(self, body: Callable[..., Any], jit_compile: bool | None = None) -> Any:
-        def traced(*args: Any, **kwargs: Any) -> Any:
-            self._trace_count += 1
-            try:
-                return body(*args, **kwargs)
-            except Exception:
-                self._failed_to_trace = True
-                raise
-
-        options = {"reduce_retracing": self._relax, "jit_compile": jit_compile}
-        return private.function_of_its_own(traced, **options)
-
-    def _keyed(self, trace: _TraceOutputs, tensors: list[Any]) -> dict[int, Any]:
-        self._traces[number := next(_numbers)] = trace
-        return {number: tensors}
+        self._limits: Limits = UNLIMITED  # of the newest sampled step
 
     def _tapped(self, *args: Any, **kwargs: Any) -> Any:
         # No name scope: Grappler orders operands by name, so other names would round differently.
+        graph = tf.compat.v1.get_default_graph()
         step = observe(self._model, lambda: self._step(*args, **kwargs))
         layout, tensors = step.tensors()
         if self._jit and not has_accelerator():
             hide_gradients_from_xla(step.recording)
         names, vector = step.scalars(self._pooled)
-        self.is_random |= not self._jit and has_random_streams(tf.compat.v1.get_default_graph())
-        return step.result, self._keyed(
-            _TraceOutputs(names, layout), [vector, *map(safe_to_read, tensors)]
-        )
+        self.is_random |= not self._jit and has_random_streams(graph)
+        readable = [safe_to_read(graph.capture(tensor)).name for tensor in tensors]
+        self._traces[graph] = _Trace(names, layout, readable)
+        return step.result, vector
 
-    def _light(self, *args: Any, **kwargs: Any) -> Any:
-        result, keyed = self._inner(*args, **kwargs)
-        return result, {number: tensors[:1] for number, tensors in keyed.items()}
+    def light_for(self, spec: Any) -> tuple[Any, tuple[str, ...]]:
+        """The light function for batches of this spec, and the names of its scalars."""
+        concrete = self._light.get_concrete_function(spec)
+        return concrete, self._traces[concrete.graph].names
 
-    def _full(self, wanted: Wanted) -> DirectCall:
-        def thinned(call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            result, keyed = call(*args, **kwargs)
-            ((number, (vector, *tensors)),) = keyed.items()
-            names, layout = self._traces[number].names, self._traces[number].layout.only(wanted)
-            given, chosen = thin(self._model.backend, layout, tensors, self._limits, self._batch)
-            return result, self._keyed(_TraceOutputs(names, layout, given), [vector, *chosen])
+    def _concrete_for(self, arguments: Arguments) -> Any:
+        """The first trace also builds the model and the optimizer."""
+        if concrete := self._concretes.get(arguments.signature) if arguments.are_plain else None:
+            return concrete
+        if self._specs and not self.has_run:
+            self._light.get_concrete_function(*self._specs)
+        concrete = self._light.get_concrete_function(*arguments.args, **arguments.kwargs)
+        if arguments.are_plain and len(self._concretes) < _MOST_SHAPES:
+            self._concretes[arguments.signature] = concrete
+        return concrete
 
-        # A function gives out nothing until all its updates are done. So tensors that are to be
-        # freed early are thinned in a second trace of the step itself.
-        early = self._function(lambda *args, **kwargs: thinned(self._tapped, *args, **kwargs))
-
-        def full(*args: Any, **kwargs: Any) -> Any:
-            keyed = self._inner.get_concrete_function(*args, **kwargs).structured_outputs[1]
-            ((number, (_, *tensors)),) = keyed.items()
-            layout = self._traces[number].layout.only(wanted)
-            if not cuts_for(self._model.backend, layout, tensors, self._limits, self._batch):
-                return thinned(self._inner, *args, **kwargs)
-            self._thins.add(wanted)
-            return early(*args, **kwargs)
-
-        if wanted in self._thins and self._limits is UNLIMITED and not self.is_random:
-            self._thins.remove(wanted)  # a monitor has been added, and needs whole tensors
-            del self._functions[wanted]
-        if wanted not in self._functions:
-            function = self._function(full, self._jit)
-            if self._specs:
-                function.get_concrete_function(*self._specs)
-            self._functions[wanted] = DirectCall(function)
-        return self._functions[wanted]
-
-    @property
-    def _first_layout(self) -> Layout:
-        """Every trace has the same weights."""
-        return next(iter(self._traces.values())).layout
+    def _function(self, concrete: Any, wanted: Wanted | None, batch: Any) -> _Function:
+        """The light function, or with `wanted` a full one."""
+        trace, graph = self._traces[concrete.graph], concrete.graph
+        if found := trace.functions.get(wanted):
+            needs_whole = self._limits is UNLIMITED and not self.is_random  # for a new monitor
+            if not (needs_whole and found.thinned and found.thinned.cuts):
+                return found
+        if wanted is None:
+            found = _Function(DirectCall(concrete))
+        else:
+            layout, backend = trace.layout.only(wanted), self._model.backend
+            tensors = [graph.get_tensor_by_name(name) for name in trace.tensors]
+            with graph.as_default():
+                thinned, given = thin(backend, layout, tensors, self._limits, batch)
+            found = _Function(DirectCall(concrete, given), thinned)
+        self._made[wanted] += 1
+        trace.functions[wanted] = found
+        return found
 
     @property
     def has_run(self) -> bool:
-        return bool(self._traces)
-
-    def names(self, trace: int) -> tuple[str, ...]:
-        return self._traces[trace].names
+        return bool(self._made)
 
     def is_ready(self, wanted: Wanted, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
-        if self.is_random or wanted not in self._functions:
+        if self.is_random or not self._made[wanted]:
             return True
-        traces = self._functions[wanted].function.experimental_get_tracing_count()
-        if not self._jit and (self._specs or (self._relax and traces > 1)):
+        if not self._jit and (self._specs or (self._relax and self._made[wanted] > 1)):
             return True  # its trace takes any shape
         return (wanted, Arguments(args, kwargs).signature) in self._shapes
 
@@ -170,8 +148,7 @@ class GraphStep(TappedStep):
         ]
 
     def can_run_again(self, error: Exception, args: tuple[Any, ...]) -> bool:
-        if self._failed_to_trace:
-            self._failed_to_trace = False
+        if not self._was_called:
             return True
         if self._pooled:
             return False  # the other workers are past this step's collectives
@@ -191,25 +168,25 @@ class GraphStep(TappedStep):
     def run(
         self, sampling: Sampling | None, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> StepOutcome:
-        arguments, traces = Arguments(args, kwargs), self._trace_count
-        if not self._traces:
-            self._trace_first(arguments)
+        arguments, made = Arguments(args, kwargs), self._made.total()
+        self._was_called = False
+        concrete = self._concrete_for(arguments)
+        trace, before = self._traces[concrete.graph], {}
+        if sampling:
             # XLA compiles only when it runs, and the workers of a cluster must keep in step.
             is_simple = not (self._jit or self._pooled or self.is_random)
-            if sampling and sampling.leaves_steps_out and is_simple:
-                self._functions[None].optimise_meanwhile(arguments)
+            if not made and is_simple and sampling.leaves_steps_out:
+                self._function(concrete, None, args).call.optimise_meanwhile(arguments)
+            # Not in the graph: there, the step would wait for the reads, which stops some fusions.
+            before = sampling.before(trace.layout.only(sampling.wanted))
+            self._limits = sampling.limits
         # A second function would restart the random streams, so one serves every step and Watch.
         key = everything if self.is_random else sampling.wanted if sampling else None
-        # Not in the graph: there, the step would wait for the reads, which stops some fusions.
-        before = sampling.before(self._first_layout.only(sampling.wanted)) if sampling else {}
-        try:
-            self._limits, self._batch = sampling.limits if sampling else self._limits, args
-            call = self._functions[None] if key is None else self._full(key)
-            result, number, (vector, *tensors) = call(arguments)
-        finally:
-            self._batch = ()
-        trace, capture, self._saved = self._traces[number], None, SavedState()
-        if sampling and (thinned := trace.thinned):
+        call, thinned = self._function(concrete, key, args)
+        self._was_called = True
+        result, (vector, *tensors) = call(arguments)
+        capture, self._saved = None, SavedState()
+        if sampling and thinned:
             try:
                 named = thinned.restored(self._model.tensors, tensors)
                 layout, after = thinned.layout, sampling.after(trace.layout.only(sampling.wanted))
@@ -221,13 +198,5 @@ class GraphStep(TappedStep):
         is_new_shape = (key, arguments.signature) not in self._shapes
         if is_new_shape and len(self._shapes) < _MOST_SHAPES:
             self._shapes.add((key, arguments.signature))
-        compiled = self._trace_count > traces or (is_new_shape and bool(self._jit))
+        compiled = self._made.total() > made or (is_new_shape and bool(self._jit))
         return StepOutcome(result, Scalars(trace.names, vector), capture, compiled)
-
-    def _trace_first(self, arguments: Arguments) -> None:
-        """Trace the step without running it. That also builds the model and the optimizer."""
-        if self._specs:
-            self._inner.get_concrete_function(*self._specs)
-            self.light.get_concrete_function(*self._specs)
-        else:
-            self._inner.get_concrete_function(*arguments.args, **arguments.kwargs)

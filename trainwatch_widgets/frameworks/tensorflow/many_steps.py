@@ -13,20 +13,18 @@ def without_optionals(data: Any) -> Any:
 
 
 def many_steps(light: Any) -> Any:
-    """A function that runs `light` on up to `most` batches in one graph.
+    """A function that runs the concrete function `light` on up to `most` batches in one graph.
 
     It returns the last step's logs, and a row of scalars for each step that had data.
     """
 
     def many(iterator: Any, most: Any) -> Any:
-        spec = without_optionals(iterator.element_spec)
-        logs, keyed = light.get_concrete_function(spec).structured_outputs
-        ((trace, (vector,)),) = keyed.items()
+        logs, vector = light.structured_outputs
 
         def body(count: Any, _: Any, logs: Any, rows: Any) -> Any:
             def step() -> Any:
-                logs, keyed = light(without_optionals(following.get_value()))
-                return count + 1, True, logs, rows.write(count, keyed[trace][0])
+                logs, vector = light(without_optionals(following.get_value()))
+                return count + 1, True, logs, rows.write(count, vector)
 
             following = iterator.get_next_as_optional()
             return tf.cond(following.has_value(), step, lambda: (count, False, logs, rows))
@@ -42,6 +40,6 @@ def many_steps(light: Any) -> Any:
             (scalar, scalar, shapes, tf.TensorShape(None)),
             parallel_iterations=1,
         )
-        return logs, {trace: rows.stack()}
+        return logs, rows.stack()
 
     return tf.function(many, autograph=False)

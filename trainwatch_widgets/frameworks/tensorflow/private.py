@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
+from tensorflow.core.function import trace_type
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
@@ -47,6 +48,34 @@ def function_of_its_own(body: Callable[..., Any], **options: Any) -> Any:
 
     traced.__code__ = traced.__code__.replace(co_name=f"traced_{next(_numbers)}")
     return tf.function(traced, autograph=False, **options)
+
+
+class Widened:
+    """A concrete function that also gives out some tensors of its graph, after its own outputs.
+
+    It is a second function of the same graph, so no Python is traced for it.
+    """
+
+    def __init__(self, concrete: Any, tensors: Sequence[Any]) -> None:
+        self._graph, kind = concrete.graph, concrete.function_type
+        self._outputs = [*self._graph.outputs[: len(kind.flat_outputs)], *tensors]
+        returned = trace_type.from_value((concrete.structured_outputs, [*tensors]))
+        kind = type(kind)(kind.parameters.values(), kind.captures, return_annotation=returned)
+        attributes = concrete.inference_fn.attributes
+        self.concrete = self._with_outputs(concrete.from_func_graph, self._graph, kind, attributes)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Gives the function's own result, and a list of the tensors."""
+        # Under a tape, TensorFlow builds a backward function from the graph's outputs.
+        return self._with_outputs(self.concrete, *args, **kwargs)
+
+    def _with_outputs(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        own = self._graph.outputs
+        try:
+            self._graph.outputs = self._outputs
+            return function(*args, **kwargs)
+        finally:
+            self._graph.outputs = own
 
 
 def call_flat(concrete: Any, tensors: Sequence[Any]) -> Sequence[Any]:
