@@ -125,24 +125,41 @@ def _merge_alike(frames: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.nda
     layout = frames[0]["unit_layout"]
     rates = np.stack([frame["unit_rates"] for frame in frames])
     samples, observations = rates[..., SAMPLES], rates[..., OBSERVATIONS]
-    merged = {"unit_layout": layout, "unit_rates": _average(rates, observations[..., None])}
-    merged["unit_rates"][:, SAMPLES] = samples.sum(0)
-    merged["unit_rates"][:, OBSERVATIONS] = observations.sum(0)
-    for names, sizes, weights in (
-        (MAPS[::2], layout[:, 1], observations),
-        (MAPS[1::2], layout[:, 2] * layout[:, 3], samples),
+    pooled = _average(rates, observations[..., None])
+    pooled[:, SAMPLES], pooled[:, OBSERVATIONS] = samples.sum(0), observations.sum(0)
+    merged = {"unit_layout": layout, "unit_rates": pooled}
+    for names, sizes, weights, dead_rate in (
+        (MAPS[::2], layout[:, 1], observations, DEAD_RATE),
+        (MAPS[1::2], layout[:, 2] * layout[:, 3], samples, SPATIAL_DEAD_RATE),
     ):
-        spread = np.repeat(weights, sizes, axis=1)
         for name in names:
             if having := [i for i, frame in enumerate(frames) if name in frame]:
-                values = np.stack([frames[i][name] for i in having])
-                merged[name] = _average(values, spread[having]).astype(np.float32)
-    for units in unpack(merged).values():
-        if not np.isfinite(units.channels).any():
-            units.rates[ACTIVATION_RATE:] = np.nan
-        units.rates[DEAD_RATE] = dead_share(units.channels)
-        units.rates[SPATIAL_DEAD_RATE] = dead_share(units.spatial)
+                maps = [frames[i][name] for i in having]
+                merged[name] = _average_maps(maps, weights[having], sizes)
+        shares = merged[names[0]]
+        seen = sizes - _count_in_each(~np.isfinite(shares), sizes)
+        if dead_rate == DEAD_RATE:
+            pooled[seen == 0, ACTIVATION_RATE:] = np.nan
+        with np.errstate(invalid="ignore"):
+            pooled[:, dead_rate] = _count_in_each(shares == 0, sizes) / seen
     return merged
+
+
+def _average_maps(maps: Sequence[np.ndarray], weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """`weights` has one for each frame and output, and `sizes` says how long each output is."""
+    mean = np.zeros(len(maps[0]))
+    with np.errstate(invalid="ignore"):
+        for values, share in zip(maps, weights / weights.sum(0), strict=True):
+            mean += values * share.repeat(sizes)
+    if np.isnan(mean).any():  # some frames did not see some units
+        mean = _average(np.stack(maps), weights.repeat(sizes, 1))
+    return mean.astype(np.float32)
+
+
+def _count_in_each(flags: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """How many are true in each of the stretches that lie end to end."""
+    ends = np.flatnonzero(flags).searchsorted(sizes.cumsum())
+    return np.diff(ends, prepend=0)
 
 
 def dead_share(shares: np.ndarray) -> float:

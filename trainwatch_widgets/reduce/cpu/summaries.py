@@ -242,13 +242,13 @@ def _take(at: Reader, places: Value, sample: Value, first: Value) -> None:
 
 
 def _level(value: Value) -> Value:
-    """How many bins a value lies from zero."""
+    """How many bins a value lies from zero, if it is finite and not zero."""
     tiny = abs(value) < 2.0**-126  # has no exponent of its own
     bits = abs(tiny.where(value * 2.0**24, value)).view(I32)
     level = ((bits >> 23) - tiny.to(I32) * 24 - (127 + bins.LOWEST)) * bins.PER_OCTAVE
     for quarter in _QUARTERS:
         level += ((bits & (2**23 - 1)) > quarter).to(I32)
-    return level.most(0).least(bins.SIDE - 1)
+    return level
 
 
 def _histogram(
