@@ -86,6 +86,12 @@ class Tensors(Protocol):
         It only saves the time of `to_numpy`, so 0, for "ask that", is always right.
         """
 
+    def call_on_its_threads(self, function: int, argument: int) -> bool:
+        """Have each of the library's own threads call the C function at this address, and wait.
+
+        False, with nothing called, if it has none to lend.
+        """
+
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         """A function with which another thread can safely get the values of a device's tensor."""
 

@@ -54,7 +54,9 @@ def figures_of(tensors: Tensors, call: AttentionCall, arrays: Mapping[Place, Arr
     if tensors.is_on_device(operands[0]):
         vector = _summariser(tensors.math, form)(*operands)
     else:
-        vector = _on_host(form, *(None if x is None else tensors.to_numpy(x) for x in operands))
+        views = [None if x is None else tensors.to_numpy(x) for x in operands]
+        with np.errstate(over="ignore"):  # float64 may not fit
+            vector = on_host.measure(tensors, *_taken(NUMPY.math, form, *views), form.scale)
     return HeadFigures(vector, (form.samples[1], form.queries[1]) != (1, 1))
 
 
@@ -156,11 +158,6 @@ def _taken(
         return q, k, is_open, None
     bias = m.cast(cut(bias), "float32")
     return q, k, is_open & ~(bias < HIDDEN_BELOW), bias
-
-
-def _on_host(form: _AttentionForm, *operands: Array) -> np.ndarray:
-    with np.errstate(over="ignore"):  # float64 may not fit
-        return on_host.measure(*_taken(NUMPY.math, form, *operands), form.scale)
 
 
 def _logits(m: DeviceMath, form: _AttentionForm, *operands: Array) -> tuple[Array, Array, Array]:

@@ -75,6 +75,9 @@ class NumpyTensors:
     def address(self, tensor: Array) -> int:
         return 0
 
+    def call_on_its_threads(self, function: int, argument: int) -> bool:
+        return False
+
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         return lambda: self.to_numpy(tensor)
 

@@ -133,7 +133,7 @@ class Plan:
         return _Routes(twins, device, stepwise, wide, converted, HostPlan(tensors, host), sparse)
 
     def _pooled(self, pieces: Pieces) -> np.ndarray:
-        out, found = self._blank.copy(), np.concatenate(pieces.stats)
+        out, found = self._blank.copy(), np.concatenate([self._blank[:0], *pieces.stats])
         out[pieces.rows] = found
         if len(set(pieces.rows)) < len(pieces.rows):
             rows = np.array(pieces.rows)

@@ -148,6 +148,11 @@ class Value:
     def add_at(self, index: Operand, value: "Value") -> None:
         self.store(index, self.load(value.element, index, value.lanes) + value)
 
+    def count_up(self) -> "Value":
+        """Add 1 to the int64 at this address, and give what it was. No two threads get the same."""
+        pointer = self._pointer(I64, 0, 1)
+        return Value(self.code, self.code.atomic_rmw("add", pointer, I64(1), "monotonic"))
+
     def record(self, kind: type[Record], index: Operand = 0) -> Record:
         """Read a row of the `table` at this address."""
         width = len(kind._fields)
@@ -195,12 +200,7 @@ def shared_loop(
     counter: Value, stop: Value, body: Callable[..., Sequence[Value] | None], *state: Value
 ) -> list[Value]:
     """A `loop` whose threads each take their next index from the int64 at `counter`."""
-    pointer = counter.code.inttoptr(counter.raw, I64.as_pointer())
-
-    def take(_: object = None) -> Value:
-        return Value(stop.code, stop.code.atomic_rmw("add", pointer, I64(1), "monotonic"))
-
-    return _repeat(take(), stop, take, body, state)
+    return _repeat(counter.count_up(), stop, lambda _: counter.count_up(), body, state)
 
 
 def _repeat(

@@ -1,5 +1,6 @@
 """The private names of PyTorch and Lightning that we use. See `tests/torch/test_private.py`."""
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -349,3 +350,20 @@ def progress_of(iterator: Any) -> tuple[object, int | None]:
 def without_workers(loader: Any) -> None:
     """Part a copy of a DataLoader from the worker processes that the original keeps."""
     vars(loader).update(_iterator=None, persistent_workers=False)
+
+
+@functools.cache
+def openmp_parallel() -> Callable[[int, int, int, int], None] | None:
+    """What `#pragma omp parallel` calls, in the OpenMP that PyTorch is linked to, if that has it.
+
+    It takes a function's address, its argument, the number of threads (0 for all) and flags.
+    """
+    if sys.platform != "linux" or not torch.backends.openmp.is_available():
+        return None
+    try:
+        parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (AttributeError, OSError):
+        return None
+    parallel.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint
+    parallel.restype = None
+    return parallel

@@ -11,6 +11,7 @@ from torch.utils.dlpack import from_dlpack, to_dlpack
 
 from ...protocols.tensors import Array, Axes, DeviceMath
 from ...reduce.numpy_tensors import NumpyTensors
+from . import private
 
 Number = float | torch.Tensor  # a tensor while it may be on a device
 
@@ -172,6 +173,13 @@ class TorchTensors(NumpyTensors):
         is_plain = type(tensor) in _PLAIN and tensor.dtype is torch.float32 and tensor.is_cpu
         is_dense = is_plain and tensor.layout is torch.strided and not tensor.is_neg()
         return tensor.data_ptr() if is_dense and tensor.is_contiguous() else 0
+
+    def call_on_its_threads(self, function: int, argument: int) -> bool:
+        # They spin between operations, so a thread of ours would find no core free.
+        if torch.get_num_threads() == 1 or (parallel := private.openmp_parallel()) is None:
+            return False
+        parallel(function, argument, 0, 0)
+        return True
 
     def hand_over(self, tensor: Array) -> Callable[[], np.ndarray]:
         kind = kind_of(tensor.device)

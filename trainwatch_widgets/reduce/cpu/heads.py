@@ -4,12 +4,12 @@ Each lane has a query of its own, so no sum or maximum runs across lanes.
 """
 
 import math
-from collections.abc import Callable
 from functools import cache
 from typing import Generic, NamedTuple
 
 import numpy as np
 
+from ...protocols.tensors import Tensors
 from ..vector import (
     F32,
     F64,
@@ -17,15 +17,18 @@ from ..vector import (
     Field,
     Value,
     address,
-    compile_function,
     exp,
     log,
     loop,
+    shared_loop,
     table,
 )
+from .threads import SharedKernel
 
 _QUERIES, _KEYS = 16, 4  # that are multiplied at a time, which fills the registers of AVX
+_PEAK = 2  # of the four figures, the one that is not a sum
 _NO_WEIGHT = -80.0  # a logit this far below the largest has none, in float32
+_WORTH_A_THREAD = 2_000_000  # multiplications
 
 
 class _Strided(NamedTuple, Generic[Field]):
@@ -49,7 +52,12 @@ class _Sizes(NamedTuple, Generic[Field]):
 
 
 def measure(
-    q: np.ndarray, k: np.ndarray, is_open: np.ndarray, bias: np.ndarray | None, scale: float
+    tensors: Tensors,
+    q: np.ndarray,
+    k: np.ndarray,
+    is_open: np.ndarray,
+    bias: np.ndarray | None,
+    scale: float,
 ) -> np.ndarray:
     """For each head in turn: the sum of its queries' entropies; then the same for even weights, its
     largest product, and its number of queries that have a key.
@@ -64,14 +72,20 @@ def measure(
     added = np.full((*is_open.shape[:2], *padded), -np.inf, np.float32)
     own = added[:, :, :keys, :queries].swapaxes(2, 3)
     np.copyto(own, np.float32(0) if bias is None else bias, where=is_open)
-    added = np.broadcast_to(added, (samples, heads, *padded))
+    # An axis of length 1 serves every sample, or every head.
+    across = [step * (size > 1) for size, step in zip(added.shape, added.strides, strict=True)]
+    if added.shape[0] not in (1, samples) or added.shape[1] not in (1, heads):
+        raise ValueError(f"a mask of shape {is_open.shape} does not fit queries of shape {q.shape}")
 
+    found = np.zeros((4, heads))
+    found[_PEAK] = -np.inf
     bits = int(np.float32(scale).view(np.int32))
-    sizes = table([_Sizes(samples, heads, queries, depth, key_heads, keys, bits)])
-    operands = table([(address(x), *x.strides) for x in (q, k, added)])
-    scratch, found = np.empty((depth + padded[0], _QUERIES), np.float32), np.zeros((4, heads))
-    found[2] = -np.inf
-    _kernel()(*map(address, (sizes, operands, scratch, found)))
+    sizes = _Sizes(samples, heads, queries, depth, key_heads, keys, bits)
+    operands = (address(q), *q.strides, address(k), *k.strides, address(added), *across)
+    tables = table([sizes]), table([operands]), found
+    threads = samples * heads * queries * keys * depth // _WORTH_A_THREAD
+    scratch = (depth + padded[0]) * _QUERIES * 4
+    _kernel().run(tensors, threads, scratch, [*map(address, tables)], (tables, q, k, added))
     return found.ravel()
 
 
@@ -136,25 +150,27 @@ def _tile(
 
 
 @cache
-def _kernel() -> Callable[..., int]:
-    def kernel(numbers: Value, operands: Value, scratch: Value, found: Value) -> None:
+def _kernel() -> SharedKernel:
+    """A head is one thread's task, so its sums do not depend on how the threads fare."""
+
+    def kernel(
+        counter: Value, scratch: Value, numbers: Value, operands: Value, found: Value
+    ) -> None:
         sizes = numbers.record(_Sizes)
         queries, keys, offsets = (operands.record(_Strided, i) for i in range(3))
 
-        def one(sample: Value, head: Value) -> None:
+        def one(head: Value, sample: Value) -> None:
             q, added = _Matrix(queries, sample, head), _Matrix(offsets, sample, head)
             k = _Matrix(keys, sample, head / (sizes.heads / sizes.key_heads))
 
             def add(first: Value) -> None:
                 for row, lanes in enumerate(_tile(sizes, q, k, added, first, scratch)):
-                    combine, place = (
-                        Value.most if row == 2 else Value.__add__,
-                        sizes.heads * row + head,
-                    )
+                    combine = Value.most if row == _PEAK else Value.__add__
+                    place = sizes.heads * row + head
                     found.store(place, combine(lanes.fold(combine).to(F64), found.load(F64, place)))
 
             loop(0, sizes.queries, _QUERIES, add)
 
-        loop(0, sizes.samples, 1, lambda s: loop(0, sizes.heads, 1, lambda h: one(s, h)))
+        shared_loop(counter, sizes.heads, lambda h: loop(0, sizes.samples, 1, lambda s: one(h, s)))
 
-    return compile_function(kernel)
+    return SharedKernel(kernel)

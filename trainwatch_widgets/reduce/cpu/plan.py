@@ -2,7 +2,6 @@
 
 import math
 from array import array
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Generic, NamedTuple
@@ -19,6 +18,7 @@ from ..vector import (
     F64,
     I32,
     I64,
+    LANES,
     Field,
     Value,
     address,
@@ -30,7 +30,7 @@ from ..vector import (
 )
 from . import summaries, unit_counts
 from .summaries import RESULT, Summing
-from .threads import share_out
+from .threads import SharedKernel
 from .unit_counts import Counting
 from .units import Shape, Units
 
@@ -46,6 +46,8 @@ class HostPlan:
 
     def run(self, arrays: Mapping[Place, Array], pieces: Pieces) -> Mapping[int, Counts]:
         """Add the statistics and histograms to the pieces, and give the unit counts."""
+        if not self._reads:  # all lie on a device, so nothing need be compiled
+            return {}
         tensors, held = self._tensors, [arrays[place] for place in self._places]
         addresses = array("q", [0, *map(tensors.address, held)])
         for i, tensor in enumerate(held):
@@ -58,7 +60,7 @@ class HostPlan:
                 del self._jobs[next(iter(self._jobs))]
             by_place = dict(zip(self._places, map(tuple, shapes), strict=True))
             jobs = self._jobs[shapes] = _Jobs(self._reads, by_place)
-        totals, is_finite = jobs.run(addresses, held, pieces)
+        totals, is_finite = jobs.run(tensors, addresses, held, pieces)
         return jobs.units.counts(totals, is_finite, lambda slot: tensors.to_numpy(held[slot - 1]))
 
 
@@ -101,14 +103,16 @@ class _Jobs:
             tasks.append(_Task(first_summing, len(summing), first_counting, len(counting)))
         fillings.sort()
         self._rows = [filling.row for filling in fillings]
-        self._most_copies = max(Counter(filling.job for filling in fillings).values(), default=0)
         self._tables = table(tasks), table([*summing]), table(counting)
         self._fillings = table(fillings)
+        self._filled_from = np.array([filling.job for filling in fillings], np.intp)
         self._threads = sum(job.size for job in summing) // _WORTH_A_THREAD
         columns = max((job.columns for job in counting), default=0)
-        self._scratch = summaries.SCRATCH_BYTES + columns * unit_counts.SCRATCH_BYTES_PER_COLUMN
+        # A thread's scratch begins with zeros for the loops, and ends with room for all histograms.
         # The kernel writes each bin before it knows whether it is occupied, so there is one more.
-        self._most_bins = 1 + sum(min(j.size, bins.BINS) for j in summing if j.has_histogram)
+        self._zeros = summaries.SCRATCH_BYTES + columns * unit_counts.SCRATCH_BYTES_PER_COLUMN
+        most_bins = 1 + sum(min(job.size, bins.BINS) for job in summing if job.has_histogram)
+        self._scratch = self._zeros + 8 * most_bins
 
     def _summing(self, read: Read) -> list[tuple[int, Summing[int]]]:
         shapes, size = self._shapes, math.prod(self._shapes[read.values])
@@ -136,50 +140,44 @@ class _Jobs:
         return found
 
     def run(
-        self, addresses: "array[int]", held: Sequence[Array], pieces: Pieces
+        self, tensors: Tensors, addresses: "array[int]", held: Sequence[Array], pieces: Pieces
     ) -> tuple[np.ndarray, bool]:
         """Gives the totals of the units, and whether all of those are finite."""
         tasks, summing, _ = self._tables
-        results, totals = np.empty((len(summing), RESULT)), self.units.blank.copy()
-        shared = np.zeros(2, np.int64)  # the next task, and whether a unit's sum is not finite
-        histograms: list[tuple[np.ndarray, int]] = []
-        measure, buffers = _measure(), (*self._tables, shared, results, totals)
+        results, totals = np.empty((len(summing), RESULT), np.int64), self.units.blank.copy()
+        is_spoiled = np.zeros(1, np.int64)
+        buffers = (*self._tables, results, totals, is_spoiled)
+        given = len(tasks), self._zeros, addresses.buffer_info()[0], *map(address, buffers)
+        owners = self, addresses, held, buffers
+        histograms = _measure().run(tensors, self._threads, self._scratch, given, owners)
 
-        def work(keep_alive: object = held) -> None:
-            own = np.zeros(self._scratch, np.uint8), np.empty(self._most_bins, np.int64)
-            given = map(address, (*buffers, *own))
-            histograms.append((own[1], measure(len(tasks), addresses.buffer_info()[0], *given)))
-
-        if len(tasks):
-            share_out(work, self._threads)
-        room = self._most_copies * sum([occupied for _, occupied in histograms])
+        room = sum(results[self._filled_from, summaries.OCCUPIED].tolist())
         figures = np.empty((len(self._rows), len(stats.COLUMNS)))
         keys, counts = np.empty(room, np.uint32), np.empty(room, np.float32)
-        given = map(address, (self._fillings, results, figures, keys, counts))
-        end = _fill()(len(figures), *given) if self._rows else 0
+        _fill()(len(figures), *map(address, (self._fillings, results, figures, keys, counts)))
+        del histograms  # the results pointed into it
         pieces.rows += self._rows
         pieces.stats.append(figures)
-        pieces.hist_keys.append(keys[:end])
-        pieces.hist_counts.append(counts[:end])
-        return totals, not shared[1]
+        pieces.hist_keys.append(keys)
+        pieces.hist_counts.append(counts)
+        return totals, not is_spoiled[0]
 
 
 @cache
-def _measure() -> Callable[..., int]:
-    """Takes tasks until none is left. Gives the number of bins that it wrote at `histograms`."""
-
+def _measure() -> SharedKernel:
     def kernel(
+        counter: Value,
+        scratch: Value,
         count: Value,
+        zeros: Value,
         addresses: Value,
         tasks: Value,
         summing: Value,
         counting: Value,
-        shared: Value,
         results: Value,
         totals: Value,
-        scratch: Value,
-        histograms: Value,
-    ) -> Value:
+        is_spoiled: Value,
+    ) -> None:
         def summarise(i: Value, end: Value) -> list[Value]:
             job, result = summing.record(Summing, i), results + i * (8 * RESULT)
             return [summaries.summarise(job, addresses, scratch, result, end)]
@@ -187,7 +185,7 @@ def _measure() -> Callable[..., int]:
         def count_units(i: Value) -> None:
             job, own = counting.record(Counting, i), scratch + summaries.SCRATCH_BYTES
             with when(~(unit_counts.count_units(job, addresses, own, totals) < math.inf)):
-                shared.store(1, i.like(1))
+                is_spoiled.store(0, i.like(1))
 
         def do(i: Value, end: Value) -> list[Value]:
             task = tasks.record(_Task, i)
@@ -195,19 +193,20 @@ def _measure() -> Callable[..., int]:
             loop(task.first_counting, task.counting_end, 1, count_units)
             return [end]
 
-        (end,) = shared_loop(shared, count, do, histograms)
-        return (end - histograms) >> 3
+        # It may clear a little more, since nothing is there yet and a thread has whole cache lines.
+        loop(0, zeros >> 2, LANES, lambda i: scratch.store(i, i.constant(0, I32, LANES)))
+        shared_loop(counter, count, do, scratch + zeros)
 
-    return compile_function(kernel)
+    return SharedKernel(kernel)
 
 
 @cache
 def _fill() -> Callable[..., int]:
-    """Copies each row's statistics and histogram from its job. Gives the number of keys."""
+    """Copies each row's statistics and histogram from its job."""
 
     def kernel(
         count: Value, fillings: Value, results: Value, figures: Value, keys: Value, counts: Value
-    ) -> Value:
+    ) -> None:
         def fill(i: Value, end: Value) -> list[Value]:
             row, job = fillings.record(_Filling, i)
             result, width = results + job * (8 * RESULT), len(stats.COLUMNS)
@@ -221,6 +220,6 @@ def _fill() -> Callable[..., int]:
             loop(0, occupied, 1, copy)
             return [end + occupied]
 
-        return loop(0, count, 1, fill, count.like(0))[0]
+        loop(0, count, 1, fill, count.like(0))
 
     return compile_function(kernel)
