@@ -153,7 +153,7 @@ def plain_heads(q, k, scale, is_open, bias):
     """What `HeadFigures.vector` holds. A head with a logit that is not finite has NaN entropy."""
     k = k.astype(float).repeat(q.shape[1] // k.shape[1], 1)
     with np.errstate(invalid="ignore", divide="ignore"):
-        products = scale * np.einsum("shqd,shkd->shqk", q.astype(float), k)
+        products = scale * (q.astype(float)[:, :, :, None] * k[:, :, None]).sum(4)
         is_open = np.broadcast_to(is_open & ~(bias < -9000), products.shape)
         logits, keys = np.where(is_open, products + bias, -np.inf), is_open.sum(3)
         weights = np.exp(logits - logits.max(3, keepdims=True))
@@ -169,7 +169,7 @@ def test_attention_of_any_shape_under_any_mask(seed):
     samples, key_heads, sharing, queries, keys, depth = rng.integers(1, [4, 3, 3, 40, 40, 20])
     full, dtype = (samples, key_heads * sharing, queries, keys), rng.choice(["f2", "f4", "f8"])
     q = rng.normal(0, rng.choice([1e-41, 1, 1, 30]), (*full[:3], depth)).astype(dtype)
-    k = rng.normal(size=(samples, key_heads, keys, depth)).astype(dtype)
+    k = rng.normal(size=(rng.choice([1, samples, samples]), key_heads, keys, depth)).astype(dtype)
     if rng.random() < 0.3:
         spoiled = q if rng.random() < 0.5 else k
         spoiled.flat[rng.integers(spoiled.size)] = rng.choice([np.nan, np.inf, -np.inf])
@@ -196,7 +196,7 @@ def test_attention_of_any_shape_under_any_mask(seed):
 
 def test_tensors_that_do_not_fit_each_other_are_refused_before_they_are_read():
     x = np.ones((2, 4, 3, 5), "float32")
-    for keys in (x[:1], x[:, :3], x[..., :4]):
+    for keys in (x.repeat(2, 0), x[:, :3], x[..., :4]):
         with pytest.raises(ValueError, match="do not fit"):
             attention.figures_of(NUMPY, AttentionCall("a", 4, 0, 1, 1, True), {0: x, 1: keys})
     with pytest.raises(ValueError, match="changed its shape"):

@@ -154,3 +154,20 @@ def test_loss_spikes_survive_a_long_run():
     assert {1234, 200_001, 300_000} < set(metric.steps)
     np.testing.assert_array_equal(metric.values, losses[metric.steps])
     assert np.nanmedian(metric.means[metric.steps < 100_000]) == pytest.approx(0.5, abs=0.01)
+
+
+def test_merged_rates_are_each_outputs_own():
+    def frame(samples, *outputs):
+        rates = np.array([samples, samples, 0.5, 9, 9, 0, 0])
+        maps = [(np.array(channels), np.array(area, ndmin=2)) for channels, area in outputs]
+        return units.pack({row: units.UnitMaps(rates, *two) for row, two in enumerate(maps)})
+
+    lost, unseen = units.NON_FINITE, np.nan
+    first = frame(1, ([0, 1, lost], [0, unseen, unseen]), ([lost], []), ([0, 0], [1, 0]))
+    second = frame(3, ([0, 0, 1], [0, 1, unseen]), ([1], []), ([0, 0], [1, 1]))
+    merged = units.unpack(units.merge([first, second]))
+    np.testing.assert_array_equal(merged[0].channels, [0, 0.25, lost])
+    np.testing.assert_array_equal(merged[0].spatial, [[0, 1, unseen]])
+    np.testing.assert_array_equal(merged[2].spatial, [[1, 0.75]])
+    found = [one.rates[units.ACTIVATION_RATE : units.SATURATED] for one in merged.values()]
+    np.testing.assert_array_equal(found, [[0.5, 0.5, 0.5], [np.nan] * 3, [0.5, 1, 0]])

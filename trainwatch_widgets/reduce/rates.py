@@ -26,7 +26,7 @@ class Span(NamedTuple, Generic[Field]):
     is_spatial: Field
 
 
-class _Blocks(NamedTuple, Generic[Field]):
+class _Cells(NamedTuple, Generic[Field]):
     """The size of a spatial map as a frame keeps it, and the positions in each of its cells."""
 
     height: Field
@@ -54,13 +54,13 @@ class Packing:
 
     def __init__(self, spans: Mapping[int, Span[int]]) -> None:
         self.spans = spans
-        blocks = [_blocks(span) for span in spans.values()]
-        self._tables = table([*spans.values()]), table(blocks)
-        rows = zip(spans.items(), blocks, strict=True)
-        layout = [(row, span.channels, b.height, b.width) for (row, span), b in rows]
+        cells = [_cells(span) for span in spans.values()]
+        self._tables = table([*spans.values()]), table(cells)
+        rows = zip(spans.items(), cells, strict=True)
+        layout = [(row, span.channels, c.height, c.width) for (row, span), c in rows]
         self._layout = np.array(layout, np.int32).reshape(-1, 4)
         channels = sum(span.channels for span in spans.values())
-        self._sizes = [channels, sum(b.height * b.width for b in blocks)] * 2
+        self._sizes = [channels, sum(c.height * c.width for c in cells)] * 2
 
     def shares(self, totals: np.ndarray) -> dict[str, np.ndarray]:
         rates = np.empty((len(self.spans), len(units.RATES)))
@@ -71,15 +71,15 @@ class Packing:
         return {"unit_layout": self._layout.copy(), "unit_rates": rates, **named}
 
 
-def _blocks(span: Span[int]) -> _Blocks[int]:
+def _cells(span: Span[int]) -> _Cells[int]:
     if not span.is_spatial:
-        return _Blocks(0, 0, 1, 1)
+        return _Cells(0, 0, 1, 1)
     most = MOST_STRIP if span.height == 1 else MOST_SIDE
     down, across = math.ceil(span.height / most), math.ceil(span.width / most)
-    return _Blocks(math.ceil(span.height / down), math.ceil(span.width / across), down, across)
+    return _Cells(math.ceil(span.height / down), math.ceil(span.width / across), down, across)
 
 
-class _Totals:
+class _OutputCounts:
     """One output's totals, as the kernel reads them."""
 
     def __init__(self, vector: Value, span: Span[Value]) -> None:
@@ -103,7 +103,7 @@ def _sums(stop: Value, terms: Callable[[Value], list[Value]], count: int) -> lis
     return loop(0, stop, 1, add, *[stop.constant(0, F64)] * count)
 
 
-def _rates(totals: _Totals, rates: Value, shares: Value, magnitudes: Value) -> None:
+def _rates(totals: _OutputCounts, rates: Value, shares: Value, magnitudes: Value) -> None:
     """The output's rates, and each channel's share and mean magnitude."""
     span = totals.span
 
@@ -142,23 +142,23 @@ def _rates(totals: _Totals, rates: Value, shares: Value, magnitudes: Value) -> N
         rates.store(column, ((values > 0) & (sound > 0)).where(rate, math.nan))
 
 
-def _map(totals: _Totals, blocks: _Blocks[Value], shares: Value, magnitudes: Value) -> None:
+def _map(totals: _OutputCounts, cells: _Cells[Value], shares: Value, magnitudes: Value) -> None:
     """The share and mean magnitude of each position, or of each block of them."""
     span = totals.span
 
     def cell(y: Value, x: Value) -> None:
-        top, left = y * blocks.down, x * blocks.across
-        height, width = blocks.down.least(span.height - top), blocks.across.least(span.width - left)
+        top, left = y * cells.down, x * cells.across
+        height, width = cells.down.least(span.height - top), cells.across.least(span.width - left)
 
         def line(i: Value) -> list[Value]:
             return _sums(width, lambda j: totals.position((top + i) * span.width + left + j), 3)
 
         active, magnitude, seen = _sums(height, line, 3)
         mean = (active < units.NON_FINITE).where(magnitude / seen, units.NON_FINITE)
-        shares.store(y * blocks.width + x, (active / seen).to(F32))
-        magnitudes.store(y * blocks.width + x, mean.to(F32))
+        shares.store(y * cells.width + x, (active / seen).to(F32))
+        magnitudes.store(y * cells.width + x, mean.to(F32))
 
-    loop(0, blocks.height, 1, lambda y: loop(0, blocks.width, 1, lambda x: cell(y, x)))
+    loop(0, cells.height, 1, lambda y: loop(0, cells.width, 1, lambda x: cell(y, x)))
 
 
 @cache
@@ -166,7 +166,7 @@ def _kernel() -> Callable[..., int]:
     def kernel(
         count: Value,
         spans: Value,
-        all_blocks: Value,
+        all_cells: Value,
         vector: Value,
         rates: Value,
         channels: Value,
@@ -175,11 +175,12 @@ def _kernel() -> Callable[..., int]:
         spatial_magnitudes: Value,
     ) -> None:
         def output(i: Value, channel: Value, cell: Value) -> list[Value]:
-            totals, blocks = _Totals(vector, spans.record(Span, i)), all_blocks.record(_Blocks, i)
+            totals = _OutputCounts(vector, spans.record(Span, i))
+            cells = all_cells.record(_Cells, i)
             own = rates + i * (8 * len(units.RATES))
             _rates(totals, own, channels + channel * 4, magnitudes + channel * 4)
-            _map(totals, blocks, spatial + cell * 4, spatial_magnitudes + cell * 4)
-            return [channel + totals.span.channels, cell + blocks.height * blocks.width]
+            _map(totals, cells, spatial + cell * 4, spatial_magnitudes + cell * 4)
+            return [channel + totals.span.channels, cell + cells.height * cells.width]
 
         loop(0, count, 1, output, count.like(0), count.like(0))
 

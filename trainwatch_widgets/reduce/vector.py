@@ -310,6 +310,7 @@ def compile_function(emit: Callable[..., Value | None]) -> Callable[..., int]:
     engine = binding.create_mcjit_compiler(binding.parse_assembly(str(module)), machine)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.c_int64] * arity)
-    compiled: Any = signature(engine.get_function_address("kernel"))
+    compiled: Any = signature(start := engine.get_function_address("kernel"))
+    compiled.address = start  # for C code that is to call it
     compiled.engine = engine  # the code lives only as long as its engine
     return compiled

@@ -10,19 +10,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from ...protocols.tensors import Tensors
-from ..vector import (
-    F32,
-    F64,
-    I32,
-    Field,
-    Value,
-    address,
-    exp,
-    log,
-    loop,
-    shared_loop,
-    table,
-)
+from ..vector import F32, F64, I32, Field, Value, address, exp, join, log, loop, shared_loop, table
 from .threads import SharedKernel
 
 _QUERIES, _KEYS = 16, 4  # that are multiplied at a time, which fills the registers of AVX
@@ -59,34 +47,39 @@ def measure(
     bias: np.ndarray | None,
     scale: float,
 ) -> np.ndarray:
-    """For each head in turn: the sum of its queries' entropies; then the same for even weights, its
-    largest product, and its number of queries that have a key.
+    """Four figures, each for every head, as `HeadFigures.vector` has them.
 
+    They are the sum of the queries' entropies, the same for even weights, the largest product, and
+    the number of queries that have a key.
     `q` and `k` are float32 with the heads first. The others broadcast against the logits.
     """
     (samples, heads, queries, depth), (_, key_heads, keys, _) = q.shape, k.shape
-    if k.shape[::3] != (samples, depth) or heads % key_heads:
-        raise ValueError(f"queries of shape {q.shape} do not fit keys of shape {k.shape}")
+    fits = {len(k), len(is_open)} <= {1, samples} and is_open.shape[1] in (1, heads)
+    if not fits or k.shape[3] != depth or heads % key_heads:
+        shapes = f"keys of shape {k.shape} and a mask of shape {is_open.shape}"
+        raise ValueError(f"queries of shape {q.shape} do not fit {shapes}")
     # What is added to each product, by key and then by query. Minus infinity hides it.
-    padded = keys + -keys % _KEYS, queries + -queries % _QUERIES
-    added = np.full((*is_open.shape[:2], *padded), -np.inf, np.float32)
-    own = added[:, :, :keys, :queries].swapaxes(2, 3)
+    shape = (*is_open.shape[:2], keys + -keys % _KEYS, queries)
+    flat = np.full(math.prod(shape) + _QUERIES, -np.inf, np.float32)  # the kernel reads past a row
+    added = flat[:-_QUERIES].reshape(shape)
+    own = added[:, :, :keys].swapaxes(2, 3)
     np.copyto(own, np.float32(0) if bias is None else bias, where=is_open)
-    # An axis of length 1 serves every sample, or every head.
-    across = [step * (size > 1) for size, step in zip(added.shape, added.strides, strict=True)]
-    if added.shape[0] not in (1, samples) or added.shape[1] not in (1, heads):
-        raise ValueError(f"a mask of shape {is_open.shape} does not fit queries of shape {q.shape}")
 
     found = np.zeros((4, heads))
     found[_PEAK] = -np.inf
     bits = int(np.float32(scale).view(np.int32))
     sizes = _Sizes(samples, heads, queries, depth, key_heads, keys, bits)
-    operands = (address(q), *q.strides, address(k), *k.strides, address(added), *across)
-    tables = table([sizes]), table([operands]), found
+    tables = table([sizes]), table([_strided(x) for x in (q, k, added)]), found
     threads = samples * heads * queries * keys * depth // _WORTH_A_THREAD
-    scratch = (depth + padded[0]) * _QUERIES * 4
+    scratch = (depth + shape[2]) * _QUERIES * 4
     _kernel().run(tensors, threads, scratch, [*map(address, tables)], (tables, q, k, added))
     return found.ravel()
+
+
+def _strided(x: np.ndarray) -> _Strided[int]:
+    """An axis of length 1 is broadcast."""
+    steps = [step * (size > 1) for size, step in zip(x.shape, x.strides, strict=True)]
+    return _Strided(address(x), *steps)
 
 
 class _Matrix:
@@ -108,13 +101,17 @@ def _tile(
     turned, logits = scratch, scratch + sizes.depth * (4 * _QUERIES)
     scale, zeros = sizes.scale.to(I32).view(F32), first.constant(0, F32, _QUERIES)
     hidden = zeros.like(-math.inf)
+    is_query = join([first + lane for lane in range(_QUERIES)]).to(I32) < sizes.queries.to(I32)
+
+    def offsets(key: Value) -> Value:
+        return is_query.where(added.at(key, first, _QUERIES), hidden)
 
     def turn(lane: Value) -> None:
         row = (first + lane).least(sizes.queries - 1)
         loop(0, sizes.depth, 1, lambda d: turned.store(d * _QUERIES + lane, q.at(row, d) * scale))
 
     def extend(key: Value, reach: Value) -> list[Value]:
-        is_hidden = (added.at(key, first, _QUERIES) <= hidden).all()
+        is_hidden = (offsets(key) <= hidden).all()
         return [is_hidden.where(reach, key + 1)]
 
     def multiply(key: Value, top: Value, peak: Value, count: Value) -> list[Value]:
@@ -125,7 +122,7 @@ def _tile(
             return [queries.times_plus(k.at(r, d), s) for r, s in zip(rows, sums, strict=True)]
 
         for n, product in enumerate(loop(0, sizes.depth, 1, add, *[zeros] * _KEYS)):
-            offset = added.at(key + n, first, _QUERIES)
+            offset = offsets(key + n)
             is_hidden = offset <= hidden
             logit = is_hidden.where(hidden, product + offset)
             logits.store((key + n) * _QUERIES, logit)

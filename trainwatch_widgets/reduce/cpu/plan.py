@@ -32,7 +32,7 @@ from . import summaries, unit_counts
 from .summaries import RESULT, Summing
 from .threads import SharedKernel
 from .unit_counts import Counting
-from .units import Shape, Units
+from .unit_jobs import Shape, UnitJobs
 
 _MOST_SHAPES = 8  # sets of shapes whose jobs are kept
 _WORTH_A_THREAD = 400_000  # values
@@ -64,7 +64,7 @@ class HostPlan:
         return jobs.units.counts(totals, is_finite, lambda slot: tensors.to_numpy(held[slot - 1]))
 
 
-class _Task(NamedTuple, Generic[Field]):
+class _TensorJobs(NamedTuple, Generic[Field]):
     """The jobs that read one tensor. One thread does them all, while it is still in its cache."""
 
     first_summing: Field
@@ -87,7 +87,7 @@ class _Jobs:
         self._shapes = shapes
         self._slots: dict[Place | None, int] = {p: i for i, p in enumerate([None, *shapes])}
         self._samples: dict[int, np.ndarray] = {}  # which the jobs point to
-        self.units = Units(reads, shapes, self._slots)
+        self.units = UnitJobs(reads, shapes, self._slots)
         by_tensor: dict[Place, list[Read]] = {}
         # The largest go first, so that the threads end together.
         for read in sorted(reads, key=lambda read: -math.prod(shapes[read.values])):
@@ -100,7 +100,7 @@ class _Jobs:
             for row, job in [pair for read in own for pair in self._summing(read)]:
                 fillings.append(_Filling(row, summing.setdefault(job, len(summing))))
             counting += self.units.jobs.get(place, ())
-            tasks.append(_Task(first_summing, len(summing), first_counting, len(counting)))
+            tasks.append(_TensorJobs(first_summing, len(summing), first_counting, len(counting)))
         fillings.sort()
         self._rows = [filling.row for filling in fillings]
         self._tables = table(tasks), table([*summing]), table(counting)
@@ -188,7 +188,7 @@ def _measure() -> SharedKernel:
                 is_spoiled.store(0, i.like(1))
 
         def do(i: Value, end: Value) -> list[Value]:
-            task = tasks.record(_Task, i)
+            task = tasks.record(_TensorJobs, i)
             (end,) = loop(task.first_summing, task.summing_end, 1, summarise, end)
             loop(task.first_counting, task.counting_end, 1, count_units)
             return [end]

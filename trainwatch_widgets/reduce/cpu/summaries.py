@@ -69,7 +69,7 @@ def summarise(
 ) -> Value:
     """Fill in the result, with its histogram at that address. Gives the address after that."""
     x, minus = addresses.load(I64, job.values), addresses.load(I64, job.minus)
-    source = _Source(x, minus, job.size)
+    source = _Summands(x, minus, job.size)
     scale = replace_if(
         job.scale > 0, x.constant(1, F64), lambda: addresses.load(I64, job.scale).load(F32).to(F64)
     )
@@ -85,14 +85,14 @@ def summarise(
     with when(is_sampled):
         source.read(lambda at: loop(0, x.like(SAMPLE), 4, partial(_take, at, job.places, sample)))
     taken = is_sampled.where(x.like(SAMPLE), is_binned.where(job.size, 0))
-    binned = _Source(is_sampled.where(sample, x), is_sampled.where(x.like(0), minus), taken)
+    binned = _Summands(is_sampled.where(sample, x), is_sampled.where(x.like(0), minus), taken)
     end = _histogram(binned, factor.to(F32), is_sampled.where(active, 0), scratch, histogram)
     result.store(BINS_AT, histogram)
     result.store(OCCUPIED, (end - histogram) >> 3)
     return end
 
 
-class _Source(NamedTuple):
+class _Summands(NamedTuple):
     x: Value
     minus: Value  # 0 for nothing
     size: Value
@@ -116,7 +116,7 @@ def _is_active(value: Value) -> Value:
     return (abs(value).view(I32) + (2**31 - 1)) < (0x7F800000 - 1 - 2**31)
 
 
-def _sums(source: _Source, sums: Value, needs_means: Value) -> None:
+def _sums(source: _Summands, sums: Value, needs_means: Value) -> None:
     """The fast pass, and precise ones where float32 sums will not do."""
     _fast_pass(source, sums)
     size = source.size.to(F64)
@@ -147,7 +147,7 @@ def _sums(source: _Source, sums: Value, needs_means: Value) -> None:
         source.read(add_in_float64)
 
 
-def _fast_pass(source: _Source, sums: Value) -> None:
+def _fast_pass(source: _Summands, sums: Value) -> None:
     """It adds in float32, and lets a non-finite value spoil its sums."""
 
     def terms(value: Value) -> Terms:
@@ -157,7 +157,7 @@ def _fast_pass(source: _Source, sums: Value) -> None:
     _one_pass(source, sums, terms, F32, LANES, _STREAMS)
 
 
-def _precise_pass(source: _Source, sums: Value) -> None:
+def _precise_pass(source: _Summands, sums: Value) -> None:
     """It adds the finite values in float64, about the centres."""
     centre, abs_centre = sums.load(F64, _CENTRE), sums.load(F64, _ABS_CENTRE)
 
@@ -173,7 +173,7 @@ def _precise_pass(source: _Source, sums: Value) -> None:
 
 
 def _one_pass(
-    source: _Source,
+    source: _Summands,
     sums: Value,
     terms: Callable[[Value], Terms],
     precision: ir.Type,
@@ -252,7 +252,7 @@ def _level(value: Value) -> Value:
 
 
 def _histogram(
-    source: _Source, factor: Value, stands_for: Value, scratch: Value, out: Value
+    source: _Summands, factor: Value, stands_for: Value, scratch: Value, out: Value
 ) -> Value:
     """Write the occupied bins at `out`, and give their end. The tally is left all zeros.
 
@@ -277,7 +277,7 @@ def _histogram(
     return loop(side + inner, side + outer, 1, emit, out)[0]
 
 
-def _tally(source: _Source, factor: Value, binned: Value, tally: Value) -> tuple[Value, Value]:
+def _tally(source: _Summands, factor: Value, binned: Value, tally: Value) -> tuple[Value, Value]:
     """Count the values of each bin. Gives the range of levels that has any."""
     x, minus, size = source
 

@@ -1,13 +1,12 @@
 """Kernels whose work is shared among the cores that training has left idle."""
 
-import ctypes
 import os
 from array import array
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,7 @@ THREADS = min(os.cpu_count() or 1, 4)
 _LINE = 64  # bytes of a cache line, which no two threads' scratch shares
 
 
-class _Call(NamedTuple, Generic[Field]):
+class _Seating(NamedTuple, Generic[Field]):
     """What all threads are given. The kernel's own arguments follow it."""
 
     seats_taken: Field
@@ -35,14 +34,13 @@ class SharedKernel:
         """`emit` takes the counter for a `shared_loop`, the scratch, and then the arguments."""
 
         def kernel(block: Value) -> None:
-            seat, first = block.count_up(), len(_Call._fields)
+            seat, first = block.count_up(), len(_Seating._fields)
             given = range(first, first + emit.__code__.co_argcount - 2)
-            _, _, seats, scratch, per_seat = block.record(_Call)
+            _, _, seats, scratch, per_seat = block.record(_Seating)
             with when(seat < seats):
                 emit(block + 8, scratch + seat * per_seat, *(block.load(I64, i) for i in given))
 
-        self._function = compile_function(kernel)
-        self._address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+        self._function: Any = compile_function(kernel)
 
     def run(
         self, tensors: Tensors, threads: int, nbytes: int, arguments: Sequence[int], owners: object
@@ -54,7 +52,7 @@ class SharedKernel:
         seats, nbytes = min(max(threads, 1), THREADS), nbytes + -nbytes % _LINE
         scratch = np.empty(seats * nbytes + _LINE, np.uint8)
         start = address(scratch) + -address(scratch) % _LINE
-        block = array("q", [*_Call(0, 0, seats, start, nbytes), *arguments])
+        block = array("q", [*_Seating(0, 0, seats, start, nbytes), *arguments])
 
         # An interrupt can end this call before another thread's, which so holds all that it needs.
         def work(keep_alive: object = (scratch, owners)) -> None:
@@ -62,7 +60,7 @@ class SharedKernel:
 
         if seats == 1:
             work()
-        elif not tensors.call_on_its_threads(self._address, block.buffer_info()[0]):
+        elif not tensors.call_on_its_threads(self._function.address, block.buffer_info()[0]):
             _call_on_our_threads(work, seats)
         return scratch
 

@@ -29,7 +29,7 @@ class _Counted(NamedTuple):
         return not (self.mask and self.grid.axes.channels_first)
 
 
-class Units:
+class UnitJobs:
     """The jobs that count units, and where each output's totals lie in one vector."""
 
     def __init__(
