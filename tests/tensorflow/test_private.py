@@ -26,6 +26,17 @@ def test_a_variable_that_was_read_keeps_its_value_through_an_update():
     assert (before.numpy().tolist(), between.numpy().tolist()) == ([1, 2], [3, 3])
 
 
+def test_many_variables_are_read_at_once():
+    variables = [tf.Variable([1.0, 2.0]), tf.Variable(3, dtype=tf.int64)]
+    read = private.reader(variables)
+    before = read()
+    assert np.shares_memory(private.view(before[0]), private.view(read()[0]))
+    for variable in variables:
+        variable.assign_add(variable)
+    assert [x.numpy().tolist() for x in (*before, *read())] == [[1, 2], 3, [2, 4], 6]
+    assert private.reader([])() == []
+
+
 def test_a_flat_call_takes_its_arguments_in_the_order_of_their_keys():
     gain = tf.Variable(2.0)
     given = {"b": tf.constant(1.0), "a": tf.constant(10.0)}

@@ -10,6 +10,7 @@ import trainwatch_widgets as tw
 from tests.marks import long
 from tests.tensorflow import reference
 from tests.tensorflow.reference import check, compiled, data, fit, fresh, mlp, watched
+from trainwatch_widgets.frameworks.tensorflow import private
 from trainwatch_widgets.record import memory
 
 X, Y = data(5)
@@ -204,6 +205,22 @@ def test_the_step_is_traced_no_more_often_than_keras_would(monkeypatch, budget):
     assert counts[1] <= counts[0]
     is_sampled = callbacks[0].run.series("activation", "hidden", "estimated").any()
     assert is_sampled == (budget == 1 << 20)
+
+
+def test_a_further_sampled_step_makes_no_function_and_reads_weights_in_two_operations(monkeypatch):
+    model, watch, calls = mlp(), tw.Watch(every=1, rules=False), []
+
+    def spy(name):
+        original = getattr(private, name)
+        monkeypatch.setattr(private, name, lambda *a, **k: calls.append(name) or original(*a, **k))
+
+    for name in ("function_of_its_own", "Widened", "reader", "read", "execute"):
+        spy(name)
+    from_the_last = keras.callbacks.LambdaCallback(
+        on_train_batch_begin=lambda batch, logs: calls.clear()
+    )
+    fit(model, *data(5, n=32), callbacks=[from_the_last, watch])
+    assert calls == ["execute", "execute"]
 
 
 def test_two_watches_on_one_fit():

@@ -103,6 +103,10 @@ class KerasModel:
         return {n.name: n.layer for n in layers.walk(self.networks) if layers.is_listed(n)}
 
     def objective(self) -> Objective | None:
+        return self._objective if self.is_built else objective.objective_of(self.networks[0])
+
+    @cached_property
+    def _objective(self) -> Objective | None:
         return objective.objective_of(self.networks[0])
 
     def stop(self) -> None:

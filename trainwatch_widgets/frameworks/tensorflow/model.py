@@ -27,15 +27,23 @@ from .variables import described
 class TensorFlowModel(KerasModel):
     backend, stand_in, recording_kind = BACKEND, TensorFlowStandIn, TapeRecording
 
+    def __init__(self, networks: Sequence[Any], given: Sequence[Any] | None = None) -> None:
+        super().__init__(networks, given)
+        # By the ids of some variables, which are held so that no others get those ids.
+        self._readers: dict[tuple[int, ...], tuple[Callable[[], list[Array]], Sequence[Any]]] = {}
+
     @property
     def versions(self) -> Mapping[str, str]:
         return {**super().versions, "tensorflow": tf.__version__}
 
     def read(self, layout: Layout) -> dict[str, Array]:
-        return {w.name: private.read(w.variable.value) for w in layout.weights}
+        values = self.peek([weight.variable for weight in layout.weights])
+        return {weight.name: value for weight, value in zip(layout.weights, values, strict=True)}
 
     def peek(self, variables: Sequence[Any]) -> list[Array]:
-        return [private.read(variable.value) for variable in variables]
+        if (key := tuple(map(id, variables))) not in self._readers:
+            self._readers[key] = private.reader([one.value for one in variables]), variables
+        return self._readers[key][0]()
 
     def state(self) -> Sequence[Variable]:
         owned = self.owned()

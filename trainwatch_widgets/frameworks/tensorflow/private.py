@@ -11,6 +11,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 from tensorflow.core.function import trace_type
+from tensorflow.python.eager.context import context
+from tensorflow.python.eager.execute import execute
 from tensorflow.python.eager.record import could_possibly_record
 from tensorflow.python.ops.gen_resource_variable_ops import read_variable_op
 from tensorflow.python.ops.resource_variable_ops import ResourceVariable
@@ -38,6 +40,21 @@ def read(variable: Any) -> Any:
     if type(variable) is not ResourceVariable:  # a distributed one has no single handle
         return tf.convert_to_tensor(variable)
     return read_variable_op(variable._handle, variable._dtype)
+
+
+def reader(variables: Sequence[Any]) -> Callable[[], list[Any]]:
+    """Gives a function that does `read` on them all: in one operation, if they share a device."""
+    are_plain = all(type(variable) is ResourceVariable for variable in variables)
+    if not are_plain or len({variable.device for variable in variables}) != 1:
+        return lambda: [*map(read, variables)]
+    handles = [variable._handle for variable in variables]
+    kinds = (
+        "N",
+        len(handles),
+        "dtypes",
+        [variable._dtype.as_datatype_enum for variable in variables],
+    )
+    return lambda: execute(b"_ReadVariablesOp", len(handles), handles, kinds, context())
 
 
 def function_of_its_own(body: Callable[..., Any], **options: Any) -> Any:
@@ -188,14 +205,10 @@ def operation_types(graph: Any) -> Iterator[str]:
 
 def post(key: str, value: str) -> None:
     """Set a key that all workers of a cluster can read. It fails if the key is set already."""
-    from tensorflow.python.eager.context import context
-
     context().set_config_key_value(key, value)
 
 
 def await_post(key: str, seconds: float) -> str:
-    from tensorflow.python.eager.context import context
-
     return context().get_config_key_value(key, timeout_in_ms=int(seconds * 1000))
 
 
