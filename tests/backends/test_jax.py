@@ -12,7 +12,7 @@ import trainwatch_widgets as tw
 from tests.backends import cases
 from tests.backends.architectures import adam, clipping, momentum, positioned, resnet
 from tests.backends.cases import assert_agree, data, fit, fresh, mlp, watched
-from trainwatch_widgets.frameworks.jax import private, rounding, step
+from trainwatch_widgets.frameworks.jax import pace, private, rounding, step
 
 X, Y = data(5)
 
@@ -100,6 +100,52 @@ def test_a_side_effect_happens_once_a_step():
     jax.effects_barrier()
     np.testing.assert_array_equal(np.concatenate(seen), X)
     assert np.isfinite(watch.run.series("activation_gradient", stack[2].name)).all()
+
+
+class Unfinished:
+    """A step's result that XLA computes only when it is waited for."""
+
+    def __init__(self, running):
+        self._running = running
+        running.append(self)
+
+    def is_ready(self):
+        return self not in self._running
+
+    def block_until_ready(self):
+        del self._running[: self._running.index(self) + 1]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "nbytes", "is_strict", "lead"),
+    [
+        (0.001, 8, False, 8),
+        (0.012, 8, False, 4),
+        (1, 8, False, 1),
+        (0.001, 3 << 20, False, 2),
+        (0.001, 8, True, 1),
+    ],
+)
+def test_python_runs_further_ahead_only_of_short_steps(
+    monkeypatch, seconds, nbytes, is_strict, lead
+):
+    running, leads, batch = [], [], np.empty(nbytes, np.uint8)
+    monkeypatch.setattr(pace, "perf_counter", lambda: seconds * len(leads))
+    (paced := pace.Pace()).is_strict = is_strict
+    for _ in range(200):
+        paced.launched(Unfinished(running), batch)
+        leads.append(len(running))
+    assert (max(leads[:64]), min(leads[64:]), max(leads[64:])) == (1, 1, lead)
+    paced.catch_up()
+    assert not running
+
+
+@pytest.mark.parametrize("stop_on", [(), "non_finite"])
+def test_stop_on_holds_python_to_one_step(monkeypatch, stop_on):
+    seen = set()
+    monkeypatch.setattr(pace.Pace, "launched", lambda self, *_: seen.add(self.is_strict))
+    fit(mlp(), X, Y, tw.Watch(stop_on=stop_on, audit=False))
+    assert seen == {bool(stop_on)}
 
 
 def model_parallel():

@@ -50,6 +50,17 @@ def test_of_huge_batches_only_the_newest_is_kept():
     assert not kept
 
 
+def test_a_batch_is_known_to_be_dropped_some_steps_before(monkeypatch):
+    monkeypatch.setattr(memory, "LEAST", 160_000)  # room for ten batches
+    kept = recent_batches.RecentBatches(TENSORS, memory.MemoryBudget())
+    for step in range(8):
+        kept.add(step, np.empty(1000, np.uint8))
+    expected = {more: kept.would_drop(2, more) for more in range(1, 8)}
+    for more in expected:
+        kept.add(7 + more, np.empty(1000, np.uint8))
+        assert expected[more] == (kept.at(2) is None) == (more >= 5)
+
+
 def test_no_scratch_outlives_the_watch():
     stack = [keras.Input((64,), dtype="int32"), keras.layers.Embedding(9, 4)]
     model = compiled(keras.Sequential([*stack, keras.layers.Dense(100_000)]))

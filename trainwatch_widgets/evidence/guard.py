@@ -55,6 +55,7 @@ class Guard:
         self._kept: Sequence[Variable] = ()  # the same if a checkpoint holds their values
         self._candidate: _PendingCheckpoint | None = None
         self._finite_until = context.step  # every loss before this has been seen, and is finite
+        self._most_lag = 0  # steps that a loss has come late; a new checkpoint waits as long
         self._cost = self._proposed_at = 0.0
         self._is_spoiled = False
         if model.is_built:
@@ -64,6 +65,7 @@ class Guard:
 
     def on_step(self, step: int, batch: object) -> None:
         self.batches.add(step, batch)
+        self._most_lag = max(self._most_lag, step - self._finite_until)
         if not self.has_stepped:
             self.has_stepped = True
             self._list_variables()  # the first step builds the optimizer
@@ -151,7 +153,7 @@ class Guard:
             return False
         waited = _HASTE_WHEN_FULL * (self._clock() - self._proposed_at)
         is_affordable = waited > self._allowance.wait_for(self._cost)
-        return is_affordable and self.batches.would_drop(self.checkpoint.step)
+        return is_affordable and self.batches.would_drop(self.checkpoint.step, 1 + self._most_lag)
 
     def _propose(self, next_step: int) -> None:
         started = perf_counter()

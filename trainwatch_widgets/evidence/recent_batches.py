@@ -71,13 +71,14 @@ class RecentBatches:
         self._kept.clear()
         self._nbytes = 0
 
-    def would_drop(self, step: int) -> bool:
-        """Whether this step's batch is gone, or will be after one more like the newest."""
+    def would_drop(self, step: int, more: int) -> bool:
+        """Whether this step's batch is gone, or will be after so many more like the newest."""
         if not self._kept:
             return False
         oldest, newest = self._kept[0], self._kept[-1]
-        is_full = self._overflows(len(self._kept) + 1, self._nbytes + newest.nbytes)
-        return oldest.step > step or (oldest.step == step and is_full)
+        more -= step - oldest.step  # the older ones go first
+        is_full = self._overflows(len(self._kept) + more, self._nbytes + more * newest.nbytes)
+        return oldest.step > step or (more > 0 and is_full)
 
     def _makes_room_for(self, nbytes: int) -> bool:
         """Reserve memory, if possible, for two recent batches of this size and one worst batch."""

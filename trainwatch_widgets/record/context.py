@@ -15,6 +15,7 @@ class ObserverContext(Protocol):
     store: Store
     memory: MemoryBudget
     is_active: bool  # training has begun, and not ended
+    may_stop: bool  # set by an observer that may end training on a loss, and so needs each in time
 
     @property
     def step(self) -> int:

@@ -105,6 +105,7 @@ class Recorder:
         self.call: TrainingCall | None = None
         self.workers: Workers | None = None
         self.is_active = self.is_stopping = self.frame_is_due = False
+        self.may_stop = False
         self.is_dropped = False  # nothing refers to its Watch any more
         self.memory = MemoryBudget()
         self.weight_copies = WeightCopies(self.memory)

@@ -63,6 +63,7 @@ class Diagnosis(Observer):
                 "Remove it from one of the two."
             )
         self._context, self._run, self._store = context, context.run, context.store
+        context.may_stop = bool(self._stop_on)
         self._goal, self._judge = goal, Judge(self._rules, self._on_failed_rule)
         self._store.update_info(diagnosed=is_on)
         self._evidence = Evidence(context, self._on_origin)
@@ -84,6 +85,7 @@ class Diagnosis(Observer):
 
     def stop_also_on(self, kinds: Iterable[str]) -> None:
         self._stop_on |= frozenset(kinds)
+        self._context.may_stop = bool(self._stop_on)
 
     @property
     def bad_batch(self) -> Nest:

@@ -24,6 +24,7 @@ from ..keras.sampling import Sampling
 from ..keras.tapped_step import CaptureError, StepOutcome, TappedStep
 from ..keras.thinning import Thinned, thin
 from . import private
+from .pace import Pace
 from .private import State
 from .rounding import Program, TrainingPrograms, is_repeatable
 from .tensors import TENSORS
@@ -65,10 +66,10 @@ class JaxStep(TappedStep):
         self.traces = 0
         self.lacks_norms = False  # some steps have been trained without the gradient's norm
         self.tapped = Tapped(network.train_step)
+        self.pace = Pace()
         self._model = model
         self._descriptions: dict[int, _Description] = {}
         self._shapes: set[tuple[Wanted, Hashable]] = set()  # that each full function has run on
-        self._previous: Array | None = None  # the scalars of the newest step
         self._options: dict[str, Any] = {}
         if keras.distribution.distribution() is not None:  # the state stays laid out as it is
             self._options["out_shardings"] = None, jax.tree.map(lambda x: x.sharding, state), None
@@ -86,8 +87,8 @@ class JaxStep(TappedStep):
         return is_first or (wanted, signature_of(args[1])) in self._shapes
 
     def prepare(self, is_new: bool, is_sampled: bool) -> None:
-        if is_sampled and self._previous is not None:  # so that the sample's time is its own
-            TENSORS.wait(self._previous)
+        if is_sampled:  # so that the sample's time is its own
+            self.pace.catch_up()
 
     def run(
         self, sampling: Sampling | None, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -97,7 +98,7 @@ class JaxStep(TappedStep):
             (logs, state, scalars), capture = self._train(*args, **kwargs), None
         else:
             logs, state, scalars, capture = self._sample(sampling, *args, **kwargs)
-        self._keep_pace(scalars.values)
+        self.pace.launched(scalars.values, args[1])
         return StepOutcome((logs, state), scalars, capture, self.traces > traces)
 
     def can_run_again(self, error: Exception, args: tuple[Any, ...]) -> bool:
@@ -220,7 +221,7 @@ class JaxStep(TappedStep):
     def run_many(self, state: State, stack: Any, span: range) -> tuple[Any, list[Scalars]]:
         """Unsampled steps in one compiled loop. Gives the result, and each step's scalars."""
         logs, state, rows = self._train_in_loop(state, stack, span.start, span.stop)
-        self._keep_pace(rows[-1].values)
+        self.pace.launched(rows[-1].values, stack)
         return (logs, state), rows
 
     def _train_in_loop(
@@ -230,15 +231,6 @@ class JaxStep(TappedStep):
         ((number, vectors),) = keyed.items()
         names = self._described(number).names
         return logs, state, [Scalars(names, one) for one in vectors[start:stop]]
-
-    def _keep_pace(self, newest: Array) -> None:
-        """On a CPU, let Python run one step ahead and no more.
-
-        The cores are never idle for it, and a NaN is noticed while its batch is still kept.
-        """
-        previous, self._previous = self._previous, newest
-        if previous is not None and not TENSORS.is_ready(previous):
-            TENSORS.wait(previous)
 
     def _jit(self, function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
         return jax.jit(function, **self._options, **options) if self.is_compiled else function
