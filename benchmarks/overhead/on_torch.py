@@ -11,6 +11,7 @@ import transformers
 from torch import nn
 
 import trainwatch_widgets as tw
+from trainwatch_widgets.frameworks.torch.loop import backward_tap
 
 from . import steady
 
@@ -46,8 +47,17 @@ class Job:
             self.watch = tw.TorchWatch(self._model, self._optimizer, **steady.OPTIONS[arm])
         if self._peer:
             self._peer.watch(self._model, log="all", log_freq=1)
+        self._listen(False)
+
+    def _listen(self, is_on: bool) -> None:
+        """A Watch hears of every `backward` in its process, which would slow the other arms."""
+        if self.watch:
+            (backward_tap.listen if is_on else backward_tap.stop_listening)(
+                self.watch._loop._passes
+            )
 
     def train(self, steps: int) -> None:
+        self._listen(True)
         for x, y in itertools.islice(self._batches, steps):
             output = self._model(x)
             logits = getattr(output, "logits", output)
@@ -59,6 +69,7 @@ class Job:
                 self.watch.step(loss)
             if self._peer:
                 self._peer.log({"loss": loss.item()})
+        self._listen(False)
 
 
 def measure(name: str, seconds: float) -> dict[str, object]:

@@ -40,7 +40,7 @@ def test_a_steps_numbers_may_lie_on_different_devices():
         first, second = (torch.ones((), device=f"cuda:{number}") for number in (0, 1))
         logs = [SimpleNamespace(rate=0.1, has_stepped=True, overflow=x) for x in (first, second)]
         norm = optimizers.unscaled_norm([first, second, 2.0], scale=second)
-        found = scalars.collect(second, norm, first, logs, True, {"kl": first}, {})
+        found = scalars.joined(scalars.collect(second, norm, first, logs, True, {"kl": first}))
         with pytest.raises(RuntimeError, match="devices"):
             first + second
     assert found.values.shape == (5,)

@@ -5,7 +5,7 @@ import torch
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from trainwatch_widgets.frameworks.torch.loss.graph import read
+from trainwatch_widgets.frameworks.torch.loss.late import LateLosses
 from trainwatch_widgets.frameworks.torch.loss.layouts import mark
 
 RANDOM = torch.Generator().manual_seed(0)
@@ -19,6 +19,10 @@ def output(*shape):
     made = torch.randn(*shape, generator=RANDOM, requires_grad=True) * 1
     mark(made, "output")
     return made
+
+
+def read(loss, values=lambda _: None, thorough=False):
+    return LateLosses(values).take(loss, True, thorough).reading
 
 
 def flat(logits, y, **options):
@@ -61,6 +65,30 @@ def test_targets_come_in_the_layout_of_the_output_with_the_factor_of_their_mean(
     mean = flat(out, expected) * term.path.coefficient * term.count
     assert mean.item() == pytest.approx(loss.item(), 1e-5) and reading.division.divisor == 4
     loss.backward()  # the reading has used nothing up
+
+
+@pytest.mark.parametrize("name", TOKENS)
+def test_a_loss_like_the_last_is_read_only_when_asked_for_after_its_backward_pass(name):
+    (function, expected), late = TOKENS[name], LateLosses(lambda _: None)
+    late.take(function(output(3, 4, 5)) / 2, now=True)
+    out = output(3, 4, 5)
+    taken = late.take(loss := function(out) / 4, now=False)
+    loss.backward()
+    assert "reading" not in vars(taken) and taken.division.divisor == 4
+    term = taken.reading.main
+    assert torch.equal(term.targets, expected)
+    mean = flat(out, expected) * term.path.coefficient * term.count
+    assert mean.item() == pytest.approx(loss.item(), 1e-5)
+
+
+@pytest.mark.parametrize("earlier", TOKENS)
+def test_a_loss_of_another_form_is_not_lost(earlier):
+    for function, expected in TOKENS.values():
+        late = LateLosses(lambda _: None)
+        late.take(TOKENS[earlier][0](output(3, 4, 5)), now=True)
+        taken = late.take(loss := function(output(3, 4, 5)), now=False)
+        loss.backward()
+        assert torch.equal(taken.reading.main.targets, expected)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 _WINDOW, _FEWEST = 64, 12  # losses to compare with
+_SPAN = 16  # losses that the running mean follows
 _RISE = 4  # times as far above the usual loss as any of those was
 _LARGE, _USUAL_BATCH = 0.4, 32  # of guessing; in a smaller batch, one hard sample weighs more
 
@@ -23,10 +24,22 @@ class SpikeDetector:
         self.usual = 0.0  # a running mean that spikes do not move
         self._recent: deque[float] = deque(maxlen=_WINDOW)
         self._in_a_row = 0
+        self._ahead: float | None = None  # `usual`, once the losses that wait have been added
+
+    def look_ahead(self, loss: float) -> float | None:
+        """What `usual` will be when this loss is added, if those that wait before it are no spikes.
+
+        None where that cannot be told.
+        """
+        if len(self._recent) < _SPAN or self._in_a_row or not loss:
+            return None
+        usual = self.usual if self._ahead is None else self._ahead
+        self._ahead = usual + (loss - usual) / _SPAN
+        return usual
 
     def add(self, step: int, loss: float) -> Spike | None:
         """A Spike for the step on which one begins."""
-        recent, usual = self._recent, self.usual
+        recent, usual, self._ahead = self._recent, self.usual, None
         is_high = loss > 2 * usual > 0 and len(recent) >= _FEWEST
         if is_high and loss - usual > _RISE * (max(recent) - usual):
             self._in_a_row += 1
@@ -34,7 +47,7 @@ class SpikeDetector:
                 return Spike(step, loss, usual) if self._in_a_row == 1 else None
         self._in_a_row = 0
         recent.append(loss)
-        self.usual += (loss - usual) / min(len(recent), 16)
+        self.usual += (loss - usual) / min(len(recent), _SPAN)
         if len(recent) == _FEWEST:
             self._forget_early_spikes()
         return None

@@ -16,6 +16,7 @@ from .nan_search import NanSearch
 from .recent_batches import RecentBatches
 
 _LEAP = 10  # a loss this many times the highest so far gets a frame
+_LOOK_EVERY = 64  # steps: for a checkpoint, and to learn whether training survives NaNs in its data
 
 
 class Evidence(Observer):
@@ -35,6 +36,7 @@ class Evidence(Observer):
     def on_begin(self, training: Training) -> None:
         self._facts.note(accumulation=training.model.accumulation, own_step=training.own_step)
         self._search, self._loop_report, self._reported = None, training.report, LoopReport()
+        self._replays = training.replay is not None  # which takes every batch
         if training.is_fresh is not None and not self._context.step:
             with contain_errors("Whether the model is pretrained is not known", self._store.warn):
                 self._facts.note(untrained=training.is_fresh())
@@ -45,6 +47,12 @@ class Evidence(Observer):
     def before_sample(self, step: int) -> None:
         if self._search is not None:
             self._search.guard.before_sample(step)
+
+    def can_wait(self, step: int, loss: float) -> bool:
+        """With a finite loss and gradient, the batch has done no harm that must be traced."""
+        is_news = self._loop_report is not None and self._loop_report() is not self._reported
+        is_due = self._replays or is_news or step % _LOOK_EVERY == 0
+        return not (is_due or loss > _LEAP * self._highest_loss > 0)
 
     def on_step(self, step: int, batch: object) -> None:
         if self._search is not None:

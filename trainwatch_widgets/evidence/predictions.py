@@ -79,13 +79,14 @@ class Predictions(Observer):
         self._is_new = True  # until its first step, which may build the model
         self._targets = TargetReader(training.model.tensors, self._first_step)
         self._sent: deque[tuple[int, float, Output, Future[list[np.ndarray]]]] = deque()
-        self._batch: object = None
         self._candidate: Candidate | None = None
         self._tries, self._first_loss, self._is_inferred = 0, 0.0, True
         self._may_have_penalty = False
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        return step < self._targets.next_step
+
     def on_step(self, step: int, batch: object) -> None:
-        self._batch = batch
         if self._is_new:
             self._describe_loss(step)
         if step >= self._targets.next_step and batch is not None:
@@ -116,7 +117,7 @@ class Predictions(Observer):
 
     def on_sample(self, sample: Sample) -> None:
         with self._allowance.spending():
-            batch = fields(self._batch, self._training.inside_fit)
+            batch = fields(sample.batch, self._training.inside_fit)
             if found := self.send_for(sample.tensors, sample.capture, batch):
                 self._sent.append((sample.step, sample.loss, *found))
             self._receive(wait=False)
@@ -152,7 +153,6 @@ class Predictions(Observer):
         self._describe_targets(growth=1.25)
 
     def on_end(self) -> None:
-        self._batch = None
         self._receive(wait=True)
         self._describe_targets(growth=1)
 

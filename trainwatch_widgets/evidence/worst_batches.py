@@ -123,6 +123,11 @@ class WorstBatches(Observer):
         self._first_losses: list[float] = []
         self._first_step, self._highest_spike = self._context.step, 0.0
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        """Unless its batch may be among the worst."""
+        usual = self._detector.look_ahead(loss)
+        return usual is not None and loss - usual <= self._least_rise and not loss > 2 * usual > 0
+
     def on_loss(self, step: int, loss: float) -> None:
         if not math.isfinite(loss) or loss == 0:
             return

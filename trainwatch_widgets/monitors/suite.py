@@ -109,6 +109,10 @@ class Suite(Observer):
     def wants_step(self, step: int) -> bool:
         return self._samples > 0 and self._spacing.is_due(step)
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        self._step = step
+        return not (self._has_pending or self._ready)
+
     def on_step(self, step: int, batch: object) -> None:
         self._step = step
         if self._has_pending:

@@ -93,6 +93,11 @@ def is_running() -> bool:
     return _running_since is not None
 
 
+def running_since() -> float | None:
+    """When the cell began, which tells one run of a cell from the next."""
+    return _running_since
+
+
 def is_kernel_busy() -> bool:
     """Whether a cell keeps the kernel from handling the browser's messages."""
     since = _running_since

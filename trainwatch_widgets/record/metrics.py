@@ -35,7 +35,7 @@ class Metrics:
         if not pending:
             return
         steps, epochs, names, values = zip(*pending, strict=True)
-        columns = dict(zip(names[0], np.array(values).T, strict=True))
+        columns = dict(zip(names[0], np.array(values, np.float64).T, strict=True))
         arrays = {n: points.make(steps, v, epochs) for n, v in columns.items() if n[:1] != ":"}
         if ENDS_UPDATE in columns and "gradient_norm" in arrays:
             # The norm of a partial sum says nothing, unless it shows where a NaN began.

@@ -74,11 +74,22 @@ class Observer:
     def before_sample(self, step: int) -> None:
         """Just before a step that is sampled."""
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        """Asked after an unsampled step whose scalars are all finite, so it must take microseconds.
+
+        If all observers can, the step is deferred: it gets no `on_step`, and its `on_loss` comes
+        later, with those of its neighbours. One that has `on_step` must answer for itself.
+        """
+        return False
+
     def on_step(self, step: int, batch: object) -> None:
-        """After every step, so it must take microseconds, and must not wait for the device."""
+        """After each step that is not deferred. It must be quick, and not wait for the device."""
 
     def on_loss(self, step: int, loss: float) -> None:
-        """Each step's own loss, in order; 0.0 if it shows none. From a device it comes late."""
+        """Each step's own loss, in order; 0.0 if it shows none.
+
+        From a device or a deferred step, it comes late.
+        """
 
     def on_bad_gradient(self, step: int) -> None:
         """After `on_loss`, if the step's gradient was not finite and no loss scale explains it."""

@@ -25,6 +25,14 @@ class Observers:
     def replace(self, observers: Iterable[Observer]) -> None:
         self.all = list(observers)
         self._overrides: dict[_Hook, list[tuple[Observer, _Hook]]] = {}
+        self._can_wait = [
+            one.can_wait
+            for one in self.all
+            if (type(one).on_step, type(one).can_wait) != (Observer.on_step, Observer.can_wait)
+        ]
+
+    def can_wait(self, step: int, loss: float) -> bool:
+        return all(ask(step, loss) for ask in self._can_wait)
 
     def each(
         self, hook: Callable[Concatenate[Observer, _P], object], *args: _P.args, **kw: _P.kwargs
@@ -43,7 +51,7 @@ class Observers:
         self, observer: Observer, work: Callable[_P, object], *args: _P.args, **kw: _P.kwargs
     ) -> object:
         """Do some of one observer's work, and turn the observer off if it fails."""
-        started = perf_counter()
+        started = 0.0 if observer.budgeted else perf_counter()
         try:
             return work(*args, **kw)
         except Exception as error:

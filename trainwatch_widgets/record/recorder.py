@@ -86,6 +86,8 @@ class Recorder:
         ...  # the step, which also makes a Capture if it is sampled
         recorder.stepped(Step(...))
 
+    An unsampled step whose scalars are numbers already may go to `defer` instead, if `can_defer`.
+
     With `frames=False` it only samples, for observers.
     """
 
@@ -115,7 +117,7 @@ class Recorder:
         self._queue = ScalarQueue(NUMPY)
         self._step_clock = StepClock(NUMPY, pacer, self.progress.clock)
         self._loss: float | None = None  # of the newest step whose scalars have arrived
-        self._can_sample, self._was_asked = True, False
+        self._can_sample, self._was_asked, self._has_deferred = True, False, False
         self._preparation = 0.0  # seconds spent before the step that is being sampled
         self._thread, self._handled_at_begin = threading.get_ident(), id(None)
         self._ending = threading.RLock()  # the watchdog may end a run while the next one begins
@@ -183,6 +185,7 @@ class Recorder:
         self._updates.add(self.step - 1, True)
 
     def begin_epoch(self, epoch: int) -> None:
+        self._take_deferred()
         self.progress.begin_epoch(int(epoch))
         self._metrics.begin_epoch()
         self.pacer.begin_epoch()
@@ -197,6 +200,7 @@ class Recorder:
     def end_epoch(self, logs: Mapping[str, object]) -> None:
         started, unbudgeted = perf_counter(), self.observers.unbudgeted
         one_off = self.pacer.start_up
+        self._take_deferred()
         self.progress.end_epoch()
         found = numbers(logs)
         if self.training and self.training.inside_fit and self.training.own_step:
@@ -340,6 +344,9 @@ class Recorder:
             return most
         started, step = perf_counter(), self.progress.step
         until = self.pacer.steps_until_frame(step, self.progress.clock())
+        if self._has_deferred and until < self.pacer.cadence.period:  # they tell of the updates
+            self._take_deferred()
+            until = self.pacer.steps_until_frame(step, self.progress.clock())
         self.frame_is_due, self._was_asked = until == 0, False
         for ahead in range(min(until + 1, most)):
             if self.observers.each(Observer.wants_step, step + ahead):
@@ -360,10 +367,32 @@ class Recorder:
 
     @_contained
     def before_sample(self) -> None:
+        self._take_deferred()
         self._step_clock.before_sample()
         started = perf_counter()
         self.observers.each(Observer.before_sample, self.progress.step)
         self._preparation = perf_counter() - started
+
+    def can_defer(self, numbers: Mapping[str, float]) -> bool:
+        """Whether nothing needs the batch of the step that has just ended. Ask once for a step."""
+        if self.workers or self._queue.is_waiting or not math.isfinite(sum(numbers.values())):
+            return False
+        return self.observers.can_wait(self.progress.step, numbers["loss"])
+
+    @_contained
+    def defer(self, numbers: Mapping[str, float], seconds: float) -> None:
+        """Only buffer a step's numbers. Code that has just been evicted from the caches by a step
+        of training runs several times slower, so observers read many steps at once."""
+        progress = self.progress
+        self._queue.add_numbers(progress.step, progress.epoch, numbers)
+        self._has_deferred, self._thread = True, threading.get_ident()
+        progress.step += 1
+        self.pacer.plain_step(seconds)
+        self._publish_if_due()
+
+    def _take_deferred(self) -> None:
+        if self._has_deferred:
+            self._take_scalars()
 
     @_contained
     def stepped(self, step: Step) -> None:
@@ -374,6 +403,7 @@ class Recorder:
             self._take_sampled(number, step, step.capture)
             return
         started, unbudgeted, one_off = perf_counter(), self.observers.unbudgeted, pacer.start_up
+        self._take_deferred()
         self._step_clock.plain(step)
         self._queue.add(number, self.progress.epoch, step.scalars)
         self.observers.each(Observer.on_step, number, step.batch)
@@ -392,7 +422,7 @@ class Recorder:
         started, unbudgeted, one_off = perf_counter(), self.observers.unbudgeted, pacer.start_up
         self._queue.add(number, self.progress.epoch, step.scalars)
         self.observers.each(Observer.on_step, number, step.batch)
-        has_compiled = self._record(number, capture)
+        has_compiled = self._record(number, capture, step.batch)
         is_start_up = has_compiled or step.is_start_up
         spent = perf_counter() - started - (pacer.start_up - one_off) + self._preparation
         self._preparation, clock, cost = 0.0, self.progress.clock(), None
@@ -409,7 +439,7 @@ class Recorder:
         self._publish_if_due(now=is_start_up)
         self._step_clock.after_sample()
 
-    def _record(self, step: int, capture: Capture) -> bool:
+    def _record(self, step: int, capture: Capture, batch: object) -> bool:
         """Make the frame, and tell the observers. Returns whether something was compiled."""
         assert self.training is not None
         tensors, compiled = self.training.model.tensors, False
@@ -448,7 +478,8 @@ class Recorder:
             )
         self._catch_up()
         if self._can_sample:
-            sample = Sample(step, math.nan if self._loss is None else self._loss, capture, tensors)
+            loss = math.nan if self._loss is None else self._loss
+            sample = Sample(step, loss, capture, tensors, batch)
             for observer in [one for one in self.observers.all if one.wants_samples]:
                 self.observers.call(observer, observer.on_sample, sample)
             if maker:
@@ -480,6 +511,7 @@ class Recorder:
         self._take_scalars()
 
     def _take_scalars(self) -> None:
+        self._has_deferred = False
         for arrived in self._queue.arrived():
             self._metrics.add_step(arrived)
             self._updates.add(arrived.step, ends_update(arrived))
@@ -500,8 +532,7 @@ class Recorder:
 
     @_contained
     def _write(self, wait: bool = False) -> None:
-        if wait:
-            self._catch_up()
+        (self._catch_up if wait else self._take_deferred)()
         self._update_info()
         self._metrics.write()
         self._updates.write()

@@ -32,6 +32,7 @@ class Sample:
     loss: float  # this batch's own; NaN if the step shows none
     capture: Capture
     tensors: Tensors
+    batch: object = None  # as `Observer.on_step` got it
 
     @cached_property
     def about(self) -> dict[str, Weight]:

@@ -1,7 +1,7 @@
 """Brings each step's scalars to the host, without making training wait for a device."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from time import perf_counter
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class StepNumbers(NamedTuple):
     step: int
     epoch: int
     names: tuple[str, ...]
-    values: np.ndarray
+    values: Sequence[float]
 
 
 class _Waiting(NamedTuple):
@@ -48,6 +48,14 @@ class ScalarQueue:
             self._waiting.append(one)
         else:
             self._receive([one], [self._tensors.to_numpy(scalars.values)])
+
+    def add_numbers(self, step: int, epoch: int, numbers: Mapping[str, float]) -> None:
+        """Only while nothing `is_waiting`."""
+        self._arrived.append(StepNumbers(step, epoch, tuple(numbers), tuple(numbers.values())))
+
+    @property
+    def is_waiting(self) -> bool:
+        return bool(self._waiting or self._sent)
 
     def advance(self) -> None:
         """Take what has arrived, and start the next transfer if it is due. It never waits."""
@@ -104,6 +112,5 @@ class ScalarQueue:
     def _receive(self, waiting: Sequence[_Waiting], fetched: Sequence[np.ndarray]) -> None:
         for (step, epoch, scalars), values in zip(waiting, fetched, strict=True):
             names = (*scalars.names, *scalars.known) if scalars.known else scalars.names
-            # Always a copy, so that no tensor is kept alive by a view of it.
-            numbers = np.array([*values.tolist(), *scalars.known.values()])
+            numbers = [*values.tolist(), *scalars.known.values()]
             self._arrived.append(StepNumbers(step, epoch, names, numbers))

@@ -34,6 +34,9 @@ class Settings(Observer):
             self._store.update_info(name=self._store.info["name"] or trial.name)
         self._note(self._describe(training.model).settings)
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        return self._first_batch is not None
+
     def on_step(self, step: int, batch: object) -> None:
         if self._first_batch is None:
             self._first_batch = _length(batch)

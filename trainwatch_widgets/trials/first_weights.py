@@ -87,6 +87,9 @@ class FirstWeights(Observer):
             )
             self.step = sample.step
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        return self._rows is not None
+
     def on_step(self, step: int, batch: object) -> None:
         if self._rows is None:
             self._rows, tensors = [], self._model.tensors

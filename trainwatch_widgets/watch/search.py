@@ -1,5 +1,6 @@
 """What `tw.auto` has found so far. Each framework's finder asks it for Watches."""
 
+import math
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -239,7 +240,8 @@ class _Overseer(Observer):
 
     def __init__(self, search: Search, watched: Watched, recorder: Recorder, streaming: Any):
         self._search, self._watched, self._recorder = search, watched, recorder
-        self._streaming, self._steps = streaming, 0
+        self._streaming = streaming
+        self._last_step: float | None = None
 
     def on_begin(self, training: Training) -> None:
         is_written = self._streaming in self._recorder.observers.all  # by the chief alone
@@ -254,9 +256,13 @@ class _Overseer(Observer):
             self._search.stop_training()
         return False
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        return self._last_step not in (None, step)
+
     def on_step(self, step: int, batch: object) -> None:
-        self._steps += 1
-        if self._steps == self._search.steps:  # on every process at once, so none needs asking
+        if self._last_step is None:
+            self._last_step = step + (self._search.steps or math.inf) - 1
+        if step == self._last_step:  # on every process at once, so none needs asking
             self._recorder.store.will_stop(AT_LIMIT)
             self._recorder.stop_now()
 

@@ -39,6 +39,7 @@ class Display(Observer):
         self._execution: Execution | None = None  # in which it last showed itself
         self._shown_ahead = False
         self._trained_in: Execution | None = None  # None outside Jupyter
+        self._cell_began: float | None = None  # that of the newest step
 
     def show(self, insist: bool = False) -> None:
         """Show the Dashboard now, for training that is about to begin on another thread.
@@ -59,8 +60,12 @@ class Display(Observer):
             cells.track()
             self._trained_in = cells.current()
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        return self._cell_began == cells.running_since()
+
     def on_step(self, step: int, batch: object) -> None:
         """A loop of the user's own begins once, and may then train in any number of cells."""
+        self._cell_began = cells.running_since()
         if self._trained_in is None or threading.current_thread() is not threading.main_thread():
             return
         if cells.is_running() and (execution := cells.current()) != self._trained_in:

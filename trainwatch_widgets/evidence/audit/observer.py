@@ -89,6 +89,14 @@ class Audit(Observer):
             self._has_kept = True
             self._auditable.keep_next_step(True)
 
+    def can_wait(self, step: int, loss: float) -> bool:
+        if self._evaluations.without_gradients or self._has_kept or self._awaits_loop:
+            return False
+        if step >= self._next_read or step - self._first_step < _FIRST_BATCHES or self._sent:
+            return False
+        self._evaluations.clear()
+        return self._rounding.is_over or self._updates(step) < self._rounding.next_update
+
     def on_step(self, step: int, batch: object) -> None:
         if self._evaluations.without_gradients:
             self._after_calls(step)
@@ -233,7 +241,7 @@ class Audit(Observer):
             self._rounding.read(update, self._curve)
         except CannotIsolate as reason:
             self._rounding.give_up(f"It could not run, since {reason}.")
-        if self._rounding.next_update == math.inf:
+        if self._rounding.is_over:
             self._note(self._rounding.outcome)
 
     def _curve(self, name: str) -> np.ndarray:

@@ -34,6 +34,11 @@ class Rounding:
         self._dtype = ""
         self._is_pushed = False  # the optimizer has a gradient and a rate
 
+    @property
+    def is_over(self) -> bool:
+        """Whether it will read no more weights."""
+        return self.next_update == np.inf
+
     def give_up(self, reason: str) -> None:
         self.outcome, self.next_update = skipped(KIND, reason), np.inf
 

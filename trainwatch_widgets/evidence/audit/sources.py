@@ -1,5 +1,6 @@
 """For `ordered_data`: finds where the batches change from one source to another."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,13 @@ class Sources:
             self.switch = {"before": before[-1].step, "after": after[0].step, "apart": float(apart)}
 
 
+@lru_cache(4)
+def _every_nth_mean(length: int) -> np.ndarray:
+    """A matrix whose column i takes the mean of the values i, i + _FEATURES, and so on."""
+    is_taken = np.arange(length)[:, None] % _FEATURES == np.arange(_FEATURES)
+    return is_taken / is_taken.sum(0)
+
+
 def _features(x: np.ndarray) -> np.ndarray:
     """A few numbers for each sample, which do not follow its length."""
     if x.dtype.kind == "i" and x.ndim == 2:
@@ -66,12 +74,12 @@ def _features(x: np.ndarray) -> np.ndarray:
         cells = (np.arange(len(x))[:, None] * _FEATURES + groups)[counts]
         totals = np.bincount(cells, minlength=len(x) * _FEATURES).reshape(len(x), -1)
         return totals / np.maximum(totals.sum(1, keepdims=True), 1)
-    x = np.nan_to_num(x.astype(np.float64))
+    x = x.astype(np.float64) if np.isfinite(x).all() else np.nan_to_num(x.astype(np.float64))
     rows = x.reshape(len(x), -1)
     if x.ndim <= 2 and rows.shape[1] <= _FEATURES:
         return rows
     if x.ndim == 2:
-        return np.stack([rows[:, i::_FEATURES].mean(1) for i in range(_FEATURES)], 1)
+        return rows @ _every_nth_mean(rows.shape[1])
     channels = np.moveaxis(x, 1 if x.ndim > 3 and x.shape[1] < x.shape[-1] else -1, 1)
     channels = channels.reshape(*channels.shape[:2], -1)[:, : _FEATURES // 2]
     counts = np.maximum((channels != 0).sum(2), 1)  # zeros may be padding

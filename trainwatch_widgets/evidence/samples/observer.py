@@ -44,7 +44,6 @@ class SampleTaker(Observer):
         self._context, self._speller = context, Speller(tokenizers.given(tokenizer))
         self._taking = context.allowance(budget.TAKING_SAMPLES)
         self._showing = context.allowance(budget.SHOWING_SAMPLES)
-        self._batch: object = None
         self._taken: _Taken | None = None
         self._next_step, self._has_searched = 0, False
 
@@ -57,9 +56,6 @@ class SampleTaker(Observer):
     def on_begin(self, training: Training) -> None:
         self._training, self._has_searched = training, False
 
-    def on_step(self, step: int, batch: object) -> None:
-        self._batch = batch
-
     @property
     def wants_samples(self) -> bool:
         context = self._context
@@ -69,22 +65,20 @@ class SampleTaker(Observer):
         with self._taking.spending():
             self._next_step = max(2 * sample.step, sample.step + 1)
             self._taken = self._take(sample) or self._taken
-            self._batch = None
 
     def on_publish(self) -> None:
         if self._taken and self._taken.arrays.done() and self._showing.is_due:
             self._show(self._taken)
 
     def on_memory_shortage(self) -> None:
-        self._batch = self._taken = None
+        self._taken = None
 
     def on_end(self) -> None:
-        self._batch = None
         if self._taken:
             self._show(self._taken)
 
     def _take(self, sample: Sample) -> _Taken | None:
-        tensors, batch = sample.tensors, fields(self._batch, self._training.inside_fit)
+        tensors, batch = sample.tensors, fields(sample.batch, self._training.inside_fit)
         if not (inputs := dict(_named(tensors, batch.x))):
             return None
         fed = self._outline(sample, int(next(iter(inputs.values())).shape[0]))

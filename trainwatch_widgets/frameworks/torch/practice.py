@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from .loss.graph import Reading
+from .loss.late import PassLoss
 from .loss.own_loss import on_host
 from .tensors import Number
 
@@ -24,7 +24,7 @@ class Practice:
 
     def updated(
         self,
-        loss: Reading | None,
+        loss: PassLoss | None,
         norm: Number | None,
         norms: Callable[[], tuple[Number | None, Number | None]],
         weights: Callable[[], Sequence[torch.Tensor]],
@@ -34,10 +34,10 @@ class Practice:
         `norms` gives the unscaled ones after the backward pass and now.
         """
         self._updates += 1
-        if self.divisor is None and loss and loss.division:
-            self.divisor = loss.division.divisor
         is_record = isinstance(norm, float) and norm > 1.25 * self._highest
         is_due = is_record or not self._updates & (self._updates - 1)
+        if is_due and self.divisor is None and loss and loss.division:
+            self.divisor = loss.division.divisor
         if norm is None or not is_due or len(self._looks) >= _MOST_LOOKS:
             return
         before, after = norms()

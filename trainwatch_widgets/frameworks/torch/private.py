@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pkgutil import resolve_name
@@ -16,6 +17,8 @@ from torch.utils.checkpoint import CheckpointFunction
 from ...protocols.stack import callers, locals_of
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+Saved = dict[tuple[Any, str], Any]  # tensors, by autograd's node and the name that it gives them
 
 # If a module has this attribute, calling the module calls it. `Module.compile` sets it.
 CALL = "_compiled_call_impl"
@@ -204,6 +207,35 @@ def saved(node: Any, name: str) -> Any:
     None if it has no such thing, has freed it, or has handed it to a hook: reading it then would
     make a checkpoint compute it again, or take it from an offloader before its time.
     """
+    memory = _remembered.saved
+    if memory is not None and (node, name) in memory:
+        return memory[node, name]
+    value = _saved_now(node, name)
+    parts = value if isinstance(value, tuple) else (value,)
+    if memory is not None and any(isinstance(part, torch.Tensor) for part in parts):
+        memory[node, name] = value
+    return value
+
+
+class _Remembered(threading.local):
+    saved: Saved | None = None
+
+
+_remembered = _Remembered()
+
+
+@contextmanager
+def remembering(memory: Saved) -> Iterator[None]:
+    """Have `saved` look here first, and add the tensors that it finds."""
+    earlier = _remembered.saved
+    try:
+        _remembered.saved = memory
+        yield
+    finally:
+        _remembered.saved = earlier
+
+
+def _saved_now(node: Any, name: str) -> Any:
     try:
         if hasattr(type(node), f"_raw_saved_{name}") and is_packed(node, name):
             return None

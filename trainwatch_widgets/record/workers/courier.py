@@ -176,4 +176,4 @@ def _gather(peers: Peers, news: object) -> list[Any]:
 
 
 def _numbers(step: int, epoch: int, values: dict[str, float]) -> StepNumbers:
-    return StepNumbers(step, epoch, tuple(values), np.array([*values.values()], float))
+    return StepNumbers(step, epoch, tuple(values), [*values.values()])

@@ -109,8 +109,8 @@ class FoundLoop(Loop):
         super().pass_ended(is_finite, started)
         step, scene = self.step, self.scene
         self.last_used = now()
-        if step.readings.count > len(self._seen):  # it was `backward`, not `torch.autograd.grad`
-            loss = step.readings.last.value if step.readings.last else None
+        if step.losses.count > len(self._seen):  # it was `backward`, not `torch.autograd.grad`
+            loss = step.losses.last.value if step.losses.last else None
             if loss is not None and step.scale is not None:
                 loss = loss / step.scale
             shared = [
@@ -208,7 +208,7 @@ class FoundLoop(Loop):
     def _has_more_parts(self) -> bool:
         """A discriminator often has one pass for real samples and one for fakes. In any other
         model, a new call before the update means that gradients are accumulated."""
-        last = self.step.readings.last
+        last = self.step.losses.last
         if (last and last.division) or self.scene.feed.fetched > self._seen[-1].backward:
             return False
         return len(self._seen) < _MOST_PARTS and bool(self.rivals) and not self._seen[-1].is_shared
@@ -229,7 +229,7 @@ class FoundLoop(Loop):
 
     def _forget_passes(self, step: OpenStep) -> None:
         fresh = OpenStep()
-        step.readings, step.passes, step.has_loss_pass = fresh.readings, 0, False
+        step.losses, step.passes, step.has_loss_pass = fresh.losses, 0, False
         step.scaler_round = None
         self.is_adversary |= any(one.is_claimed for one in self._seen)
         self._seen = []

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import torch
 
 from .. import private
-from ..loss.graph import Reading
+from ..loss.late import PassLoss
 from ..model import TorchModel
 from ..structure import tree
 from ..tensors import Number
@@ -52,7 +52,7 @@ class BackwardPasses:
         self.use_scaler(scaler or next(filter(None, model.scalers), None))
         self._distributors = tree.distributors(model.by_name.values())
         self._caller: int | None = None  # the thread that is inside `backward`
-        self._reading: Reading | None = None
+        self._loss: PassLoss | None = None
         self.backward_called = owner.guarded(self._called)
         self.backward_returned = owner.guarded(self._returned)
         self.output_reached = owner.guarded(self._output_reached)
@@ -99,7 +99,8 @@ class BackwardPasses:
         if not self._owner.is_on_training_thread or self.is_searching or private.is_in_backward():
             return
         started = perf_counter()
-        self._caller, self._reading = threading.get_ident(), self._reader.read(loss)
+        self._caller = threading.get_ident()
+        self._loss = self._reader.read(loss, step.sampled is not None)
         self._owner.worked_since(started)
         if step.passes and not step.has_loss_pass and step.result is None:
             # A loss on a derivative may reach the weights without passing any of our hooks.
@@ -109,12 +110,12 @@ class BackwardPasses:
     def _returned(self, has_failed: bool) -> None:
         if self._caller != threading.get_ident() or private.is_in_backward():
             return
-        step, reading, self._caller, self._reading = self._owner.step, self._reading, None, None
+        step, loss, self._caller, self._loss = self._owner.step, self._loss, None, None
         if step.is_in_pass and has_failed:
             self.abandon(step)
         elif step.is_in_pass:
             step.has_loss_pass = True
-            step.readings.add(reading)
+            step.losses.add(loss)
             if step.sampled and step.sampled.reads_averages and self._model.engine is None:
                 step.sampled.take_averages(lambda weight: (weight.grad, None))
             self._take_norms(step)

@@ -86,6 +86,10 @@ class BadSteps:
         if self._reach.is_on_host and self._kept is None and not step.weights and not is_finite():
             step.weights = self._weights_now(copies=True)
 
+    def note_sound(self, number: int, found: Mapping[str, float]) -> None:
+        if found.get(APPLIED, 1):
+            self._last_update = number
+
     def keep_if_bad(
         self, number: int, step: OpenStep, numbers: Scalars, capture: Capture | None, is_alone: bool
     ) -> None:
@@ -95,7 +99,7 @@ class BadSteps:
         has_applied = bool(found.get(APPLIED, 1))
         loss_is_bad = not math.isfinite(found.get("loss", 0))
         if not loss_is_bad and (not has_applied or math.isfinite(found.get("gradient_norm", 0))):
-            self._last_update = number if has_applied else self._last_update
+            self.note_sound(number, found)
             return
         weights, sampled, trained = step.weights, step.sampled, step.trained
         if sampled is not None and sampled.has_whole_weights:

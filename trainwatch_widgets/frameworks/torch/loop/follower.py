@@ -5,7 +5,7 @@ README.md, in the folder above, says how.
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ....protocols.stack import TrainingCall
-from ....protocols.step import IF_ALIKE, PART_OF_NORM, Scalars, Step
+from ....protocols.step import IF_ALIKE, PART_OF_NORM, POOLING, Scalars, Step
 from ....record.memory import is_out_of_memory
 from ....record.observer import Training
 from ....record.recorder import Recorder
@@ -25,6 +25,7 @@ from .. import peers, private
 from ..capture.taps import Call
 from ..model import TorchModel
 from ..structure import tree
+from ..tensors import Number
 from . import backward_tap, scalars
 from .backward import BackwardPasses
 from .bad_step import BadSteps
@@ -49,6 +50,7 @@ _NO_STEP = (
 )
 _UNEVEN = "under `Join`, a worker that has run out of batches could not take part in a frame"
 _MOST_PASSES = 256  # more than this with no `step` between them are no one batch's
+_NO_SCALARS = Scalars((), np.empty(0))
 
 
 @dataclass(eq=False)
@@ -289,7 +291,7 @@ class Loop:
         self._mistakes.optimizer_stepped(log)
         if len(self._logs) == 1 and self.model.engine is None and not self._reach.is_sharded:
             self.model.practice.updated(
-                self.step.readings.last,
+                self.step.losses.last,
                 log.norm,
                 lambda: (self._passes.norm(self.step), gradient_norm(log.parameters)),
                 lambda: log.parameters,
@@ -389,33 +391,52 @@ class Loop:
             self._mistakes.discards_gradients and self.step.scale is None
         )
 
+    def _numbers(self, result: StepResult) -> dict[str, Number]:
+        step = self.step
+        self._order.recorded(ends_update := self._ends_update(result))
+        loss = self._loss.own_loss(step.losses, result.loss, ends_update, result.is_own_loss)
+        norm = None if self._reach.is_flattened else self._passes.norm(step)
+        others: dict[str, Number | None] = {}
+        if self._meetings:
+            norms = PART_OF_NORM if step.is_sharded and self.model.engine is None else IF_ALIKE
+            others = {f"{POOLING}loss": result.weight, f"{POOLING}gradient_norm": norms}
+        for one in step.trained:
+            others |= one.terms
+        others |= result.terms
+        return scalars.collect(loss, norm, step.scale, self._logs, ends_update, others)
+
+    def _deferrable(self, found: Mapping[str, Number]) -> Mapping[str, float] | None:
+        """The numbers, if they are all that is needed of the step."""
+        if self.step.sampled is not None or self._is_first or self._meetings:
+            return None
+        # Only a finite loss and norm show that the batch has done no harm.
+        if "loss" not in found or "gradient_norm" not in found or not scalars.are_on_host(found):
+            return None
+        return found if self._recorder.can_defer(found) else None
+
     def _hand_over(self, result: StepResult) -> bool:
         meetings = self._meetings
         workers = meetings.sharing() if meetings else 1
         started, step, recorder = perf_counter(), self.step, self._recorder
-        number, trained = recorder.progress.step, step.trained
-        numbers, batch, capture = Scalars((), np.empty(0)), None, None
+        number = recorder.progress.step
+        numbers, deferred, batch, capture = _NO_SCALARS, None, None, None
         try:
-            self._order.recorded(ends_update := self._ends_update(result))
-            loss = self._loss.own_loss(step.readings, result.loss, ends_update, result.is_own_loss)
-            norm = None if self._reach.is_flattened else self._passes.norm(step)
-            terms = {name: x for one in trained for name, x in one.terms.items()} | {**result.terms}
-            norms = PART_OF_NORM if step.is_sharded and self.model.engine is None else IF_ALIKE
-            pooling = {"loss": result.weight, "gradient_norm": norms} if meetings else {}
-            numbers = scalars.collect(
-                loss, norm, step.scale, self._logs, ends_update, terms, pooling
-            )
+            found = self._numbers(result)
             self._mistakes.step_ended(number, self._reach.nodes)
-            if (sampled := step.sampled) is not None:
-                self._mistakes.check_parameters(self._reach.nodes, sampled.gradients)
-                capture = self._sampler.capture(step, workers)
-            if self._is_first:
-                has_one_loss = len({log.has_stepped for log in self._logs}) < 2
-                given = result.targets
-                self._loss.recognise(step.readings, trained, given, loss, step.scale, has_one_loss)
-            batch = self._loss.batch(step.readings, trained, result.targets)
-            self._predictions.add(number, trained)
-            self._bad_steps.keep_if_bad(number, step, numbers, capture, not meetings)
+            if (deferred := self._deferrable(found)) is not None:
+                self._bad_steps.note_sound(number, deferred)
+            else:
+                numbers, trained = scalars.joined(found), step.trained
+                if (sampled := step.sampled) is not None:
+                    self._mistakes.check_parameters(self._reach.nodes, sampled.gradients)
+                    capture = self._sampler.capture(step, workers)
+                if self._is_first:
+                    has_one_loss = len({log.has_stepped for log in self._logs}) < 2
+                    given = result.targets, found.get("loss"), step.scale
+                    self._loss.recognise(step.losses, trained, *given, has_one_loss)
+                batch = self._loss.batch(step.losses, trained, result.targets)
+                self._predictions.add(number, trained)
+                self._bad_steps.keep_if_bad(number, step, numbers, capture, not meetings)
         except Exception as error:
             capture = None
             if not recorder.survives(error):
@@ -433,8 +454,12 @@ class Loop:
         now = perf_counter()
         if capture is None:  # what a sample costs is the Recorder's to work out
             recorder.pacer.spent_on_step(now - started)
-        done = Step(numbers, now - (step.started or started), batch, capture, is_first)
-        (meetings.record if meetings else recorder.stepped)(done)
+        seconds = now - (step.started or started)
+        if deferred is not None:
+            recorder.defer(deferred, seconds)
+        else:
+            done = Step(numbers, seconds, batch, capture, is_first)
+            (meetings.record if meetings else recorder.stepped)(done)
         return capture is not None
 
     def _let_go(self) -> None:

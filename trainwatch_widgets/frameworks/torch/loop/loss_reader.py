@@ -13,8 +13,8 @@ from ....protocols.model import Objective
 from ....run.facts import REGRESSIONS
 from .. import nests, objective
 from ..data import split
-from ..loss import graph
 from ..loss.graph import Reading
+from ..loss.late import LateLosses, PassLoss
 from ..loss.own_loss import OwnLoss, on_host
 from ..loss.terms import Term
 from ..model import TorchModel
@@ -26,18 +26,20 @@ _ROUGHLY = 0.25  # between two batches' losses, or with and without an auxiliary
 
 
 @dataclass(eq=False)
-class Readings:
+class PassLosses:
     """Those of one step's backward passes."""
 
-    first: Reading | None = None
-    last: Reading | None = None
+    first: PassLoss | None = None
+    last: PassLoss | None = None
     count: int = 0
     are_alike: bool = True
 
-    def add(self, reading: Reading | None) -> None:
-        self.first = self.first if self.count else reading
-        self.last, self.count = reading, self.count + 1
-        self.are_alike &= bool(reading and self.first and reading.form == self.first.form)
+    def add(self, loss: PassLoss | None) -> None:
+        first = self.first = self.first if self.count else loss
+        self.last, self.count = loss, self.count + 1
+        self.are_alike &= bool(
+            loss and first and (loss is first or loss.reading.form == first.reading.form)
+        )
 
     @property
     def are_one_loss(self) -> bool:
@@ -49,30 +51,31 @@ class Readings:
 class LossReader:
     def __init__(self, model: TorchModel) -> None:
         self._model, self._own = model, OwnLoss()
+        self._late = LateLosses(lambda call: getattr(call, "prediction", None))
         self._is_new = True
         self._form: tuple[str, ...] | None = None  # of the loss whose graph holds the targets
         self.needs_predictions = True  # the values of the model's outputs
 
-    def read(self, loss: object) -> Reading | None:
+    def read(self, loss: object, is_sampled: bool) -> PassLoss | None:
         """Before the backward pass."""
-        if isinstance(loss, list | tuple) and len(loss) == 1:
+        if type(loss) is not torch.Tensor and isinstance(loss, list | tuple) and len(loss) == 1:
             (loss,) = loss
         if type(loss) is not torch.Tensor or loss.grad_fn is None or loss.numel() != 1:
             return None
-        return graph.read(loss, lambda call: getattr(call, "prediction", None), self._is_new)
+        return self._late.take(loss, is_sampled or self._is_new, self._is_new)
 
     def own_loss(
-        self, readings: Readings, given: Number | None, ends_update: bool, is_own: bool
+        self, losses: PassLosses, given: Number | None, ends_update: bool, is_own: bool
     ) -> Number | None:
-        if is_own or given is None or readings.last is None or not readings.are_alike:
+        if is_own or given is None or losses.last is None or not losses.are_alike:
             return given
-        return self._own.of(given, readings.last, readings.count, ends_update)
+        return self._own.of(given, losses.last, losses.count, ends_update)
 
-    def batch(self, readings: Readings, trained: Sequence[Entered], given: object) -> Any:
+    def batch(self, losses: PassLosses, trained: Sequence[Entered], given: object) -> Any:
         """The inputs of the batch's first call, and the targets as the loss read them."""
         source = next((one for one in trained if one.inputs is not None), None)
         inputs, y = _as_given(source, given)
-        reading = _reading_of(source, readings)
+        reading = _reading_of(source, losses)
         if reading and reading.form == self._form and reading.main:
             return inputs, y if reading.main.is_derived and y is not None else reading.main.targets
         known = self._model.known_loss
@@ -80,7 +83,7 @@ class LossReader:
 
     def recognise(
         self,
-        readings: Readings,
+        losses: PassLosses,
         trained: Sequence[Entered],
         given: object,
         loss: Number | None,
@@ -94,7 +97,7 @@ class LossReader:
         self._is_new = self.needs_predictions = False
         source = next((one for one in trained if one.inputs is not None), None)
         y = _as_given(source, given)[1]
-        reading = _reading_of(source, readings) if has_one_loss and readings.are_one_loss else None
+        reading = _reading_of(source, losses) if has_one_loss and losses.are_one_loss else None
         term = _as_own(reading.main, trained) if reading and reading.main else None
         if loss is None:
             return
@@ -102,7 +105,7 @@ class LossReader:
         if reading and term and _is_supervised(term):
             is_whole = not reading.has_others or reading.others_are_penalties
             if is_whole and not term.is_misused:
-                scale = _scale(reading, term, loss, loss_scale, readings.count)
+                scale = _scale(reading, term, loss, loss_scale, losses.count)
                 known = _from_graph(reading, term, scale, y)
             # At its first step, an actor-critic's loss equals its critic's squared error.
             may_match = is_whole or term.family not in REGRESSIONS
@@ -124,10 +127,12 @@ def _as_given(call: Entered | None, targets: object) -> tuple[Any, Any]:
     return inputs, targets if isinstance(targets, np.ndarray) else nests.only_tensors(targets)
 
 
-def _reading_of(call: Entered | None, readings: Readings) -> Reading | None:
+def _reading_of(call: Entered | None, losses: PassLosses) -> Reading | None:
     """Of several batches in one step, the reading that goes with this call's inputs."""
-    last = readings.last
-    return last if last and last.main and last.main.output is call else readings.first
+    last = losses.last and losses.last.reading
+    if last and last.main and last.main.output is call:
+        return last
+    return losses.first and losses.first.reading
 
 
 def _as_own(term: Term, trained: Sequence[Entered]) -> Term:

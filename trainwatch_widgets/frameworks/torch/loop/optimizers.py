@@ -4,15 +4,15 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol
 
-import numpy as np
 import torch
 from torch.utils.hooks import RemovableHandle
 
+from ....reduce.cpu.squares import sum_of_squares
 from .. import private, shards
 from ..deepspeed import Engine
-from ..tensors import TENSORS, Number, as_tensor, numpy_view
+from ..tensors import TENSORS, Number, as_tensor
 
-_MOST_FOR_NUMPY = 1 << 20  # values
+_MOST_FOR_KERNEL = 1 << 20  # values
 
 
 class OptimizerListener(Protocol):
@@ -94,7 +94,7 @@ class OptimizerLog:
 
 def gradient_norm(parameters: Iterable[torch.Tensor]) -> Number | None:
     """The norm of all their gradients. None if there are none, or if any is only a shard."""
-    return _norm_of(parameter.grad for parameter in parameters)
+    return _norm_of([parameter.grad for parameter in parameters])
 
 
 def part_of_norm(parameters: Iterable[torch.Tensor]) -> Number | None:
@@ -105,33 +105,34 @@ def part_of_norm(parameters: Iterable[torch.Tensor]) -> Number | None:
 
 
 def _norm_of(gradients: Iterable[torch.Tensor | None]) -> Number | None:
-    squares, others = None, []
+    spans: list[int] = []
+    others = []
     for gradient in gradients:
         if gradient is None:
             continue
         if type(gradient) is not torch.Tensor:
             return None
-        if _suits_numpy(gradient):
-            values = numpy_view(gradient)
-            squares = float(np.vdot(values, values)) + (squares or 0.0)
+        if span := _span_of(gradient):
+            spans += span
         else:
             dense = (
                 gradient.detach().coalesce().values() if gradient.is_sparse else gradient.detach()
             )
             others.append(torch.view_as_real(dense) if dense.is_complex() else dense)
-    norms: list[Number] = [] if squares is None else [math.sqrt(squares)]
+    norms: list[Number] = [math.sqrt(sum_of_squares(spans))] if spans else []
     if others:
         is_wide = any(gradient.dtype is torch.float64 for gradient in others)
         norms += private.norms(others, torch.float64 if is_wide else torch.float32)
     return joint_norm(norms) if norms else None
 
 
-def _suits_numpy(gradient: torch.Tensor) -> bool:
-    """NumPy is twice as fast on a small one. A large one is worth PyTorch's threads."""
-    is_plain = gradient.dtype is torch.float32 and not (
-        gradient.is_sparse or gradient.requires_grad
-    )
-    return is_plain and gradient.numel() <= _MOST_FOR_NUMPY and not TENSORS.is_on_device(gradient)
+def _span_of(gradient: torch.Tensor) -> tuple[int, int] | None:
+    """Its address and size, if our kernel can read it. A large one is worth PyTorch's threads."""
+    is_plain = gradient.dtype is torch.float32 and gradient.layout is torch.strided
+    if not is_plain or TENSORS.is_on_device(gradient) or not gradient.is_contiguous():
+        return None
+    address, size = gradient.data_ptr(), gradient.numel()
+    return (address, size) if address and size <= _MOST_FOR_KERNEL else None
 
 
 def joint_norm(norms: Sequence[Number]) -> Number:

@@ -1,11 +1,12 @@
 """The numbers recorded for every step."""
 
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 import torch
 
-from ....protocols.step import APPLIED, ENDS_UPDATE, POOLING, Scalars
+from ....protocols.step import APPLIED, ENDS_UPDATE, Scalars
 from ..tensors import TENSORS, Number, as_tensor
 from .optimizers import OptimizerLog
 
@@ -16,13 +17,9 @@ def collect(
     scale: Number | None,
     logs: Sequence[OptimizerLog],
     ends_update: bool,
-    terms: Mapping[str, Number],
-    pooling: Mapping[str, Number | None],
-) -> Scalars:
-    """The loss comes first. What is on a device stays there, in one vector.
-
-    `pooling` says, by a scalar's name, how the processes pool it. See `POOLING`.
-    """
+    others: Mapping[str, Number | None],
+) -> dict[str, Number]:
+    """By name, with the loss first. Only those on a device are left as tensors."""
     found = {"loss": loss, "gradient_norm": norm}
     for i, log in enumerate(logs):
         found[f"learning_rate_{i + 1}" if i else "learning_rate"] = log.rate
@@ -30,15 +27,27 @@ def collect(
     if logs:
         found[APPLIED] = _has_applied(logs)
     found[ENDS_UPDATE] = float(ends_update)
-    found |= {POOLING + name: how for name, how in pooling.items()}
-    found |= {name: value for name, value in terms.items() if name not in found}
-    numbers = {name: value for name, value in found.items() if value is not None}
-    far = [value for value in numbers.values() if TENSORS.is_on_device(value)]
-    if not far:
-        return Scalars(tuple(numbers), np.array([*map(float, numbers.values())]))
-    device = far[0].device  # type: ignore[union-attr]
-    if isinstance(loss, float):  # it must stay first, and filling a tensor does not wait
-        numbers["loss"] = torch.full((), loss, device=device)
+    for name, value in others.items():
+        found.setdefault(name, value)
+    return {
+        name: value if type(value) is float or TENSORS.is_on_device(value) else float(value)
+        for name, value in found.items()
+        if value is not None
+    }
+
+
+def are_on_host(numbers: Mapping[str, Number]) -> TypeGuard[Mapping[str, float]]:
+    return {*map(type, numbers.values())} <= {float}
+
+
+def joined(found: Mapping[str, Number]) -> Scalars:
+    """What is on a device stays there, in one vector."""
+    if are_on_host(found):
+        return Scalars(tuple(found), np.array([*found.values()]))
+    numbers = dict(found)
+    device = next(one.device for one in found.values() if isinstance(one, torch.Tensor))
+    if isinstance(loss := numbers.get("loss"), float):
+        numbers["loss"] = torch.full((), loss, device=device)  # it must stay first
     tensors = {n: v for n, v in numbers.items() if isinstance(v, torch.Tensor)}
     parts = [as_tensor(v, device).float().reshape(()) for v in tensors.values()]
     known = {name: float(value) for name, value in numbers.items() if name not in tensors}

@@ -7,7 +7,7 @@ import torch
 
 from ..tensors import Number
 from .calls import Calls, Entered
-from .loss_reader import Readings
+from .loss_reader import PassLosses
 from .sampled import SampledStep
 
 
@@ -30,7 +30,7 @@ class OpenStep:
     calls: Calls | None = None  # until its first call or gradient
     sampled: SampledStep | None = None
     result: StepResult | None = None  # set while it waits for the optimizer
-    readings: Readings = field(default_factory=Readings)
+    losses: PassLosses = field(default_factory=PassLosses)
     started: float = 0.0
     passes: int = 0  # backward passes that went through the model, of any kind
     has_loss_pass: bool = False  # one of them was `backward`, and not `torch.autograd.grad`

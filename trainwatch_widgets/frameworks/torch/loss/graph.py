@@ -1,4 +1,4 @@
-"""Reads a loss from autograd's graph, before the backward pass frees what that has saved.
+"""Reads a loss from autograd's graph and the tensors that it has saved.
 
 The walk goes from the loss down through sums, means, masks and constant factors, until it meets a
 loss function. It visits a handful of nodes, and never waits for a device.
@@ -53,9 +53,8 @@ class Reading:
         return self.terms[0] if len(self.terms) == 1 and not self.fused else None
 
 
-def read(loss: torch.Tensor, values: Values = lambda _: None, thorough: bool = False) -> Reading:
-    """`loss` is a scalar with a graph. With `thorough`, its other parts are followed to the end."""
-    root = loss.grad_fn, loss.output_nr
+def read(root: Edge, value: torch.Tensor, values: Values, thorough: bool) -> Reading:
+    """`root` gave the loss. With `thorough`, its other parts are followed to the end."""
     waiting: deque[tuple[Edge, Path]] = deque([(root, Path())])
     found: list[FoundTerm] = []
     others: list[tuple[Edge, Path]] = []
@@ -77,8 +76,8 @@ def read(loss: torch.Tensor, values: Values = lambda _: None, thorough: bool = F
     terms = [_with_smoothing(one, others) for one in found]
     rest = [edge for edge, _ in (*others, *waiting)]
     are_penalties = thorough and bool(rest) and not _reach_an_output(rest)
-    about = (bool(rest), are_penalties, _division(root), tuple(form))
-    return Reading(loss.detach(), terms, named, fused, *about)
+    about = (bool(rest), are_penalties, last_division(root), tuple(form))
+    return Reading(value, terms, named, fused, *about)
 
 
 def _with_smoothing(found: FoundTerm, others: list[tuple[Edge, Path]]) -> Term:
@@ -90,7 +89,7 @@ def _with_smoothing(found: FoundTerm, others: list[tuple[Edge, Path]]) -> Term:
     return found.term
 
 
-def _division(edge: Edge) -> Division | None:
+def last_division(edge: Edge) -> Division | None:
     scale: Number = 1.0
     while (kind := kind_of(node := edge[0])) in ("Mul", "Div", "ToCopy"):
         edges = [one for one in node.next_functions if one[0] is not None]

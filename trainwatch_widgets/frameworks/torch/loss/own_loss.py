@@ -7,6 +7,7 @@ import torch
 from ....reduce.transfer import fetch
 from ..tensors import TENSORS, Number
 from .graph import Reading
+from .late import PassLoss
 
 
 def on_host(*numbers: Number) -> list[float]:
@@ -25,16 +26,17 @@ class OwnLoss:
         self._periods: list[int] = []  # of the first updates, in passes
         self._is_confirmed = False  # an update has had as many passes as the loss was divided by
 
-    def of(self, given: Number, last: Reading, passes: int, ends_update: bool) -> Number:
+    def of(self, given: Number, last: PassLoss, passes: int, ends_update: bool) -> Number:
         self._passes += passes
         is_accumulating = self._passes > 1 or not ends_update
-        divisor = last.division.divisor if last.division else None
+        is_asked = is_accumulating or self._share == "batches"
+        divisor = last.division.divisor if is_asked and last.division else None
         if ends_update:
             self._is_confirmed |= self._passes == divisor
             self._periods, self._passes = [*self._periods[:2], self._passes], 0
         if self._share is None and is_accumulating:
-            self._share = self._kind_of_share(given, last)
-        if self._share == "tokens" and (term := last.main) is not None:
+            self._share = self._kind_of_share(given, last.reading)
+        if self._share == "tokens" and (term := last.reading.main) is not None:
             # Without the loss scale, which is in the coefficient too. No token gives 0, not NaN.
             total = last.value / term.coefficient
             return total / torch.as_tensor(term.count).clamp(min=1)
