@@ -12,6 +12,7 @@ Use = Literal["batches", "checkpoint", "first weights", "weights", "step"]
 # Shares of the budget. The rest is for our code, the Run, and the temporaries of one summary.
 _FOR_TENSORS = 0.78
 _RESERVED: dict[Use, float] = {"batches": 0.125, "weights": 0.1, "step": 0.075}
+_SPARE = 0.125  # comes out of that rest, and only while all of a step's tensors fit
 
 _SIGNS = ("outofmemory", "out of memory", "resourceexhausted", "resource_exhausted")
 _SIGNS_ON_HOST = ("can't allocate memory", "not enough memory")
@@ -36,6 +37,11 @@ class MemoryBudget:
     def total(self) -> int:
         """The budget in bytes, which is zero once memory has run out."""
         return 0 if self.shortages else int(min(self._total, self._most))
+
+    @property
+    def spare(self) -> int:
+        """The bytes of a sampled step's copies that may stay allocated for the next one's."""
+        return 0 if self.is_tight else int(self.total * _SPARE)
 
     def allow_for(self, plain: int) -> None:
         """Plain training is known to need at least so many bytes."""

@@ -8,11 +8,14 @@ from typing import Any
 
 import torch
 
+_SEQUENCES, _PLAIN = (tuple, list), (torch.Tensor, torch.nn.Parameter)
+_ATOMS = frozenset({type(None), bool, int, float, str})
+
 
 def tensors_in(nest: object) -> list[torch.Tensor]:
     if isinstance(nest, torch.Tensor):
         return [nest]
-    if isinstance(nest, tuple | list):
+    if isinstance(nest, _SEQUENCES):
         parts: Iterable[object] = nest
     else:
         parts = _fields(nest).values()
@@ -20,14 +23,14 @@ def tensors_in(nest: object) -> list[torch.Tensor]:
     for part in parts:
         if isinstance(part, torch.Tensor):
             found.append(part)
-        elif part is not None:
+        elif type(part) not in _ATOMS:
             found += tensors_in(part)
     return found
 
 
 def is_measurable(tensor: torch.Tensor) -> bool:
     """Whether it is a plain, dense tensor of real floats, and not an offloaded one."""
-    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_nested
+    is_plain = type(tensor) in _PLAIN and not tensor.is_nested
     is_plain = is_plain and not tensor.is_meta and tensor.dtype is not torch.float4_e2m1fn_x2
     return is_plain and tensor.is_floating_point() and tensor.layout is torch.strided
 
@@ -37,7 +40,7 @@ def why_unmeasurable(tensor: torch.Tensor) -> str:
         return "it is offloaded, so it has no values between its calls"
     if torch.nn.parameter.is_lazy(tensor):
         return "it is lazy, and has no values until its module is called"
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+    if type(tensor) not in _PLAIN:
         return f"it is a {type(tensor).__name__}, whose values cannot be read as they are"
     if tensor.layout is not torch.strided or tensor.is_nested:
         return "it is not dense"
@@ -48,7 +51,7 @@ def with_each(function: Callable[[torch.Tensor], Any], nest: Any) -> Any:
     """A nest like this one, with the function applied to every tensor."""
     if isinstance(nest, torch.Tensor):
         return function(nest)
-    if isinstance(nest, tuple | list):
+    if isinstance(nest, _SEQUENCES):
         parts = [with_each(function, part) for part in nest]
         return type(nest)(*parts) if hasattr(nest, "_fields") else type(nest)(parts)
     if not (fields := {name: with_each(function, v) for name, v in _fields(nest).items()}):
@@ -66,7 +69,7 @@ def only_tensors(nest: object) -> Any:
     """The tensors, detached, in plain tuples and dicts. None if there are none."""
     if isinstance(nest, torch.Tensor):
         return nest.detach() if nest.requires_grad else nest
-    if isinstance(nest, tuple | list):
+    if isinstance(nest, _SEQUENCES):
         return tuple(part for part in map(only_tensors, nest) if part is not None) or None
     parts = {name: only_tensors(part) for name, part in _fields(nest).items()}
     return {name: part for name, part in parts.items() if part is not None} or None

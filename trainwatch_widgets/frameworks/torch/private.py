@@ -172,6 +172,11 @@ def version(tensor: torch.Tensor) -> int:
     return 0 if tensor.is_inference() else tensor._version
 
 
+def users_of(storage: torch.UntypedStorage) -> int:
+    """How many tensors and arrays lie in this memory, and a constant."""
+    return torch._C._storage_Use_Count(storage._cdata)
+
+
 def base_of(tensor: torch.Tensor) -> torch.Tensor | None:
     """The tensor that this one is a view of."""
     return tensor._base
@@ -330,6 +335,17 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
 def is_dispatching() -> bool:
     """Whether a mode sees every operation on this thread, as selective checkpointing's does."""
     return torch._C._len_torch_dispatch_stack() > 0
+
+
+def parts_of(module: nn.Module) -> tuple[object, ...]:
+    """Its class, and its own children, parameters and buffers."""
+    held = vars(module)
+    return (
+        type(module),
+        *held["_modules"].values(),
+        *held["_parameters"].values(),
+        *held["_buffers"].values(),
+    )
 
 
 def children(module: nn.Module) -> dict[str, nn.Module]:

@@ -24,6 +24,8 @@ from ..tensors import TENSORS
 
 Namespace = dict[str, Any]
 Arguments = Mapping[str, Any]
+# Takes a module's arguments, and gives a mask that is false on padding.
+PaddingReader = Callable[[tuple[Any, ...], Arguments], torch.Tensor | None]
 
 _DOT_PRODUCT = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
 _MULTI_HEAD = inspect.signature(functional.multi_head_attention_forward)
@@ -214,16 +216,23 @@ def _additive(mask: torch.Tensor | None, added: int) -> torch.Tensor | None:
     return functional.pad(mask, (0, added)) if added else mask
 
 
-def padding_in(module: nn.Module, args: tuple[Any, ...], kwargs: Arguments) -> torch.Tensor | None:
-    """False on padding, if one of PyTorch's transformer modules is told where that is."""
+def padding_reader(module: nn.Module) -> PaddingReader | None:
+    """For those of PyTorch's transformer modules that can be told where the padding is."""
     if isinstance(module, nn.TransformerEncoder | nn.TransformerEncoderLayer):
-        place, name = 2, "src_key_padding_mask"
-    elif isinstance(module, nn.TransformerDecoder | nn.TransformerDecoderLayer):
-        place, name = 4, "tgt_key_padding_mask"
-    elif isinstance(module, nn.MultiheadAttention) and len(args) > 1 and args[0] is args[1]:
-        place, name = 3, "key_padding_mask"
-    else:
-        return None
+        return functools.partial(_padding, 2, "src_key_padding_mask")
+    if isinstance(module, nn.TransformerDecoder | nn.TransformerDecoderLayer):
+        return functools.partial(_padding, 4, "tgt_key_padding_mask")
+    return _padding_of_self_attention if isinstance(module, nn.MultiheadAttention) else None
+
+
+def _padding_of_self_attention(args: tuple[Any, ...], kwargs: Arguments) -> torch.Tensor | None:
+    is_self = len(args) > 1 and args[0] is args[1]
+    return _padding(3, "key_padding_mask", args, kwargs) if is_self else None
+
+
+def _padding(
+    place: int, name: str, args: tuple[Any, ...], kwargs: Arguments
+) -> torch.Tensor | None:
     mask = args[place] if len(args) > place else kwargs.get(name)
     if not isinstance(mask, torch.Tensor) or mask.ndim != 2:
         return None

@@ -6,7 +6,17 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import torch
 
-from ....protocols.layout import Capture, Gradient, Layout, Numbering, Output, Piece, Weight
+from ....protocols.layout import (
+    AttentionCall,
+    Capture,
+    Gradient,
+    Layout,
+    Numbering,
+    Output,
+    Piece,
+    Place,
+    Weight,
+)
 from ....protocols.tensors import Array
 from ....reduce.digest import Digest
 from ....run.schema import Layer
@@ -14,7 +24,6 @@ from .. import nests, shards
 from ..structure import roles
 from ..structure.tree import Node
 from ..tensors import TENSORS
-from .attention import Operands, Summarised
 from .outputs import LayerOutput, Use, Visit
 
 _MOST_LAYOUTS = 16
@@ -35,7 +44,7 @@ class WeightValues:
 
 
 class CaptureMaker:
-    """Gives the same Layout for steps that are alike, so that the core's plans serve again."""
+    """Makes one Layout for all steps that are alike, so that the core's plans serve again too."""
 
     def __init__(self) -> None:
         self._layouts: dict[Hashable, Layout] = {}
@@ -50,17 +59,20 @@ class CaptureMaker:
         workers: int = 1,
     ) -> Capture:
         """`scale` is what all gradients are still multiplied by. `workers` share the batch."""
-        draft = _Draft(backward, scale, workers)
-        draft.add_layers(nodes, [use for visit in visits for use in visit.uses()])
-        for given in next((visit.inputs for visit in visits if visit.inputs), ()):
-            draft.add_output("", given)
-        for node in nodes:
-            draft.add_weights(node, weights)
-        if (layout := self._layouts.get(signature := draft.signature())) is None:
-            layout = self._layouts[signature] = draft.described()
+        uses = [use for visit in visits for use in visit.uses()]
+        inputs = next((visit.inputs for visit in visits if visit.inputs), [])
+        outline = _Outline(nodes, uses, inputs, weights, scale, workers)
+        if (layout := self._layouts.get(key := (outline.key, backward))) is None:
+            draft = _Draft(outline, backward)
+            draft.add_layers(nodes, uses)
+            for given in inputs:
+                draft.add_output("", given)
+            for node in nodes:
+                draft.add_weights(node, weights)
+            layout = self._layouts[key] = draft.described()
         if len(self._layouts) > _MOST_LAYOUTS:
             del self._layouts[next(iter(self._layouts))]
-        return Capture(layout, dict(enumerate(draft.tensors)), weights.before, weights.after)
+        return Capture(layout, dict(enumerate(outline.tensors)), weights.before, weights.after)
 
 
 def is_sharded(node: Node, weight: torch.Tensor) -> bool:
@@ -77,17 +89,83 @@ def is_readable(node: Node, weight: torch.Tensor) -> bool:
     return not node.is_flattened and shards.is_readable(weight)
 
 
-class _Draft(Numbering):
-    def __init__(self, backward: bool, scale: Array | None, workers: int) -> None:
-        self.layout = Layout(backward=backward)
+class _Outline(Numbering):
+    """Numbers a step's tensors, and notes in plain tuples all that its Layout depends on.
+
+    Its `key` is equal for steps that differ at most in the lengths of their sequences or images.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        uses: Sequence[Use],
+        inputs: Sequence[LayerOutput],
+        weights: WeightValues,
+        scale: Array | None,
+        workers: int,
+    ) -> None:
         super().__init__()
+        self.scale = self.output_scale = self._place_of(scale)
+        if workers > 1:  # training takes the mean of their losses
+            shared = np.array(workers, np.float32) if scale is None else scale * workers
+            self.output_scale = self.place(shared)
+        self.attention: dict[Use, list[AttentionCall]] = {}
+        self.gradients: dict[str, tuple[Place, Place | None]] = {}  # values, and rows if sparse
+        self.key: Hashable = (
+            *(self.scale, self.output_scale, weights.is_pending, *weights.gradient_shards.items()),
+            *map(self._use, uses),
+            *map(self._output, inputs),
+            *(
+                self._weight(node, name, tensor, weights)
+                for node in nodes
+                for held in (node.parameters, node.buffers)
+                for name, tensor in held.items()
+            ),
+        )
+
+    def _place_of(self, tensor: Array | None) -> Place | None:
+        return None if tensor is None else self.place(tensor)
+
+    def _use(self, use: Use) -> Hashable:
+        calls = self.attention[use] = [one().as_call(use.name, self.place) for one in use.attended]
+        picks = self._place_of(use.picks.chosen) if use.picks else None
+        about = use.name, use.no_output, use.no_attention, picks
+        return *about, *use.inbound, *calls, *map(self._output, use.outputs)
+
+    def _output(self, given: LayerOutput) -> Hashable:
+        copy, is_first = given.copy, given.channels_first
+        units = copy.shape[1 if is_first else -1] if len(copy.shape) > 1 else None
+        places = self.place(copy.values), self._place_of(copy.gradient), self._place_of(given.mask)
+        return given.suffix, copy.dtype, len(copy.shape), units, is_first, given.bounds, places
+
+    def _weight(
+        self, node: Node, name: str, tensor: torch.Tensor, values: WeightValues
+    ) -> Hashable:
+        if name not in values.before:
+            return name, tensor.requires_grad, is_readable(node, tensor)
+        if (gradient := values.gradients.get(name)) is not None:
+            self.gradients[name] = self._gradient(gradient)
+        places = self.gradients.get(name), self._place_of(values.applied.get(name))
+        about = id(tensor), tensor.device, tensor.dtype, shards.shape(tensor), tensor.requires_grad
+        return name, about, places
+
+    def _gradient(self, gradient: torch.Tensor | Digest) -> tuple[Place, Place | None]:
+        if isinstance(gradient, Digest) or not gradient.is_sparse:
+            return self.place(gradient), None
+        if gradient.sparse_dim() > 1:
+            return self.place(gradient.to_dense()), None
+        whole = gradient.coalesce()
+        return self.place(whole.values()), self.place(whole.indices()[0])
+
+
+class _Draft:
+    """A new Layout."""
+
+    def __init__(self, outline: _Outline, backward: bool) -> None:
+        self.layout, self._outline, self.place = Layout(backward=backward), outline, outline.place
         self._layers: dict[str, Use | Node] = {}  # each one's first call, if there was any
         self._order: list[str] = []
         self._series: dict[str, list[Output]] = {}
-        self._scale = self._output_scale = None if scale is None else self.place(scale)
-        if workers > 1:  # training takes the mean of their losses
-            shared = np.array(workers, np.float32) if scale is None else scale * workers
-            self._output_scale = self.place(shared)
 
     def add_layers(self, nodes: Sequence[Node], uses: Iterable[Use]) -> None:
         layers = self._layers
@@ -96,8 +174,7 @@ class _Draft(Numbering):
                 layers[use.name] = use
             for given in use.outputs:
                 self.add_output(use.name, given, use.picks.chosen if use.picks else None)
-            for attended in use.attended:
-                self._add_attention(use.name, attended())
+            self.layout.attention += self._outline.attention[use]
             if use.no_attention:
                 self.layout.skipped[f"{use.name}:attention"] = use.no_attention
             if use.no_output and not use.outputs:
@@ -112,27 +189,11 @@ class _Draft(Numbering):
                 self.layout.skipped[node.name] = "no call of it was seen"
 
     def described(self) -> Layout:
-        """Describing the layers is slow, so it is done only for a Layout that is new."""
         layers = (self._layers[name] for name in self._order)
         self.layout.layers = [
             _describe(one) if isinstance(one, Use) else roles.describe(one) for one in layers
         ]
         return self.layout
-
-    def signature(self) -> Hashable:
-        """Equal for Layouts that differ at most in the lengths of their sequences or images."""
-        layout, parts = self.layout, list[Hashable]()
-        for name in self._order:
-            node = one.node if isinstance(one := self._layers[name], Use) else one
-            trained = [p.requires_grad for p in node.parameters.values()] if node else ()
-            parts.append((name, *(one.inbound if isinstance(one, Use) else ()), *trained))
-        for o in layout.outputs:
-            units = o.shape[1 if o.channels_first else -1]
-            parts.append((o.name, o.dtype, len(o.shape), units, *o.pieces))
-        for w in layout.weights:
-            parts.append((w.name, id(w.variable), w.variable.device, w.dtype, *w.shape))
-            parts.append((w.trained, w.gradient, w.applied))
-        return *parts, *layout.attention, *layout.skipped.items(), layout.backward
 
     def add_output(
         self, layer: str, given: LayerOutput, chosen: torch.Tensor | None = None
@@ -152,7 +213,8 @@ class _Draft(Numbering):
             self.layout.outputs.append(output)
         mask = None if given.mask is None else self.place(given.mask)
         gradient = copy.gradient if layer else None
-        found = None if gradient is None else Gradient(self.place(gradient), self._output_scale)
+        scale = self._outline.output_scale
+        found = None if gradient is None else Gradient(self.place(gradient), scale)
         picks = None if chosen is None else self.place(chosen)
         output.pieces.append(Piece(self.place(copy.values), mask, found, calls, picks))
 
@@ -168,32 +230,20 @@ class _Draft(Numbering):
             role, axis = "state", None
             if name in node.parameters:
                 role, axis = roles.weight_role(node.module, name, tensor)
-            gradient, applied = values.gradients.get(name), values.applied.get(name)
-            shard = shards.number(tensor)
-            found = None if gradient is None else self._gradient(gradient)
-            if found and (part := values.gradient_shards.get(name, shard)) is not None:
-                found = replace(found, shard=part)
+            gradient, applied, shard = None, values.applied.get(name), shards.number(tensor)
+            if places := self._outline.gradients.get(name):
+                part = values.gradient_shards.get(name, shard)
+                gradient = Gradient(places[0], self._outline.scale, places[1], part)
             self.layout.weights.append(
                 Weight(
                     *(name, node.name, tensor, TENSORS.dtype(tensor), shards.shape(tensor)),
                     *(role, axis),
                     trained=is_expected and (tensor.requires_grad or gradient is not None),
-                    gradient=found,
+                    gradient=gradient,
                     applied=None if applied is None else self.place(applied),
                     shard=shard,
                 )
             )
-
-    def _add_attention(self, layer: str, of: Operands | Summarised) -> None:
-        self.layout.attention.append(of.as_call(layer, self.place))
-
-    def _gradient(self, gradient: torch.Tensor | Digest) -> Gradient:
-        if isinstance(gradient, Digest) or not gradient.is_sparse:
-            return Gradient(self.place(gradient), self._scale)
-        if gradient.sparse_dim() > 1:
-            return self._gradient(gradient.to_dense())
-        whole = gradient.coalesce()
-        return Gradient(self.place(whole.values()), self._scale, self.place(whole.indices()[0]))
 
 
 def _why_unreadable(node: Node, weight: torch.Tensor) -> str:

@@ -19,6 +19,7 @@ from ....reduce.digest import Digest, coarsest_stride
 from ....reduce.in_place import digest_of
 from .. import private
 from ..tensors import TENSORS
+from .spares import Spares
 
 _FOR_PREDICTIONS = 0.25  # of the room, which earlier layers leave to the model's own outputs
 _ALWAYS_COPIED = 2048  # values, which take no more room than their Digest would
@@ -27,7 +28,8 @@ _ALWAYS_COPIED = 2048  # values, which take no more room than their Digest would
 class Copy:
     """One tensor with its samples first, and its gradient once that has come."""
 
-    def __init__(self, tensor: torch.Tensor, swaps_axes: bool) -> None:
+    def __init__(self, tensor: torch.Tensor, swaps_axes: bool, spares: Spares) -> None:
+        self._spares = spares
         self._swaps_axes, self._original_shape = swaps_axes, tensor.shape
         shape = tuple(tensor.shape)
         self.shape = (*shape[1::-1], *shape[2:]) if swaps_axes else shape
@@ -59,7 +61,7 @@ class Copy:
         key = "inner" if torch.is_grad_enabled() else key
         kept: Any = self.arranged(gradient)
         if self.is_whole:
-            kept = kept.clone(memory_format=torch.contiguous_format)
+            kept = self._spares.copy(kept)
         else:
             kept = digest_of(TENSORS, kept, stride=coarsest_stride(self.shape, _ALWAYS_COPIED))
         earlier = self._gradients.get(key)
@@ -90,9 +92,12 @@ class Copy:
 class Copies:
     """The copies of outputs that one step or pass keeps."""
 
-    def __init__(self, guarded: Callable[[Any], Any], room: float = math.inf) -> None:
+    def __init__(
+        self, guarded: Callable[[Any], Any], room: float = math.inf, spares: Spares | None = None
+    ) -> None:
         """`guarded` wraps each hook, so that a fault in it cannot reach the backward pass."""
         self._hook, self._room = guarded(operator.call), room
+        self._spares = spares or Spares()
         self._all: list[Copy] = []
         self._bytes = 0
         self._handles: list[RemovableHandle] = []
@@ -105,7 +110,7 @@ class Copies:
         mask: torch.Tensor | None = None,
     ) -> Copy:
         """With no room for a copy it is summarised now, and its units are counted along `axes`."""
-        copy = Copy(tensor, swaps_axes)
+        copy = Copy(tensor, swaps_axes, self._spares)
         if tensor.numel() <= _ALWAYS_COPIED or self.has_room(2 * tensor.nbytes):
             self._fill(copy, tensor)
         else:
@@ -128,7 +133,7 @@ class Copies:
             self._fill(copy, tensor)
 
     def _fill(self, copy: Copy, tensor: torch.Tensor) -> None:
-        copy.values = copy.arranged(tensor).clone(memory_format=torch.contiguous_format)
+        copy.values = self._spares.copy(copy.arranged(tensor))
         copy.nbytes = 2 * tensor.nbytes
         self._bytes += copy.nbytes
 

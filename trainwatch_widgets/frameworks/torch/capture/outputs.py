@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ....protocols.layout import Wanted
 from ....record.memory import is_out_of_memory
@@ -14,7 +13,7 @@ from ....reduce.activity import UnitAxes
 from ....run.errors import describe
 from .. import nests, private
 from ..structure import roles
-from ..structure.links import Applied, Links
+from ..structure.links import Applied, KnownWalks, Links
 from ..structure.roles import Activation
 from ..structure.tree import Node
 from ..tensors import TENSORS
@@ -24,11 +23,13 @@ from .attention import (
     AttentionTaps,
     Reader,
     bytes_to_keep,
-    padding_in,
     summarised_now,
 )
+from .by_tensor import ByTensor
 from .output_copies import Copies, Copy
 from .picks import Picks
+from .plans import plan_for
+from .spares import Spares
 from .taps import Call
 
 _NO_ROOM = "the memory budget has no room for the copy that it would be measured on"
@@ -87,19 +88,24 @@ class Outputs:
     """Its owner calls `begin`, and passes on every call's `enter` and `leave`."""
 
     def __init__(
-        self, wanted: Wanted, guarded: Callable[[Any], Any], room: float = math.inf
+        self,
+        wanted: Wanted,
+        guarded: Callable[[Any], Any],
+        room: float = math.inf,
+        spares: Spares | None = None,
+        walks: KnownWalks | None = None,
     ) -> None:
         """Past `room` bytes of copies, tensors are summarised in place."""
         self.visit = Visit()
-        self._wanted, self._copies = wanted, Copies(guarded, room)
-        self._links = Links(self._found, self._walked)
+        self._wanted, self._copies = wanted, Copies(guarded, room, spares)
+        self._links = Links(self._found, self._walked, walks)
         self._picks: Picks | None = None  # of the newest router
         self._open: list[Use] = []
         self._newest: dict[str, Use] = {}  # by name, in the order of their last calls
         self._previous = ""  # the layer whose call ended last
         self._follows: dict[str, list[str]] = {}  # for a module with no weights, what came before
-        self._copied = WeakIdKeyDictionary()  # for a tensor: its version, and its copy
-        self._names = WeakIdKeyDictionary()  # for a tensor outside any graph: its layer
+        self._copied = ByTensor[tuple[int, Copy]]()  # with the version that was copied
+        self._names = ByTensor[str]()  # for a tensor outside any graph: its layer
         self._channels: tuple[bool, int] | None = None  # of the last layer that said: first, count
         self._without_graph: dict[str, list[Use]] = {}
         self._visits: dict[Use, Visit] = {}
@@ -112,44 +118,45 @@ class Outputs:
         visit.mask = mask != 0 if isinstance(mask, torch.Tensor) and mask.ndim == 2 else None
         given = nests.tensors_in((call.args, [*call.kwargs.values()]))
         # What a layer gave is no input of the model, though it may go into an outermost call.
-        given = [x for x in given if x.grad_fn is None and x not in self._names and x is not mask]
+        given = [x for x in given if x.grad_fn is None and not self._names.get(x) and x is not mask]
         for suffix, tensor in _measurable(given):
-            self._names[tensor] = "input"
+            self._names.put(tensor, "input")
             visit.inputs.append(LayerOutput(suffix, self._copies.add(tensor)))
 
     def enter(self, call: Call) -> Use:
-        given = nests.tensors_in((call.args, [*call.kwargs.values()]))
+        node, plan = call.node, plan_for(call.node)
+        given = nests.tensors_in((*call.args, *call.kwargs.values()))
         inbound = [name for tensor in given for name in self._sources(tensor)]
-        self._open.append(use := Use(call.node.name, call.node, [*dict.fromkeys(inbound)]))
-        use.mask = padding_in(call.node.module, call.args, call.kwargs)
-        use.picks = Picks.of(call.node, self._mask_of(use))
-        self._picks = use.picks or self._picks
+        self._open.append(use := Use(node.name, node, [*dict.fromkeys(inbound)]))
+        if plan.padding:
+            use.mask = plan.padding(call.args, call.kwargs)
+        if plan.experts:
+            self._picks = use.picks = Picks(node, plan.experts, self._mask_of(use))
+            self._links.walk_everywhere()
         if self._picks:
-            self._picks.enter(call.node, given)
-        self._follow_attention()
+            self._picks.enter(node, given)
+        self.attention.put_on(node.module)
         return use
 
     def leave(self, use: Use, output: object, is_outermost: bool = False) -> None:
         assert use.node is not None
-        node, measured = use.node, _measurable(nests.tensors_in(output))
+        plan, measured = plan_for(use.node), _measurable(nests.tensors_in(output))
         if self._picks:
-            self._picks.leave(node, output)
-        is_own_code = not roles.is_built_in(node.module) or not node.is_leaf
-        use.activation = roles.activation_of(node.module)
-        if is_own_code and node.is_listed and measured and not use.activation:
+            self._picks.leave(use.node, output)
+        use.activation = plan.activation
+        if plan.may_end_in_function and measured:
             use.activation = self._links.ending(measured[0][1])
-        # Inside a leaf with no weights, a function is a part of its formula, as GELU's tanh is.
-        if is_own_code and (node.parameters or not node.is_leaf):
-            for _, tensor in measured:
-                self._look_inside(use, tensor, is_outermost)
+        for _, tensor in measured if plan.may_hold_layers else ():
+            self._look_inside(use, tensor, is_outermost)
         del self._open[self._open.index(use) :]
         self._follow_attention()
-        if node.is_listed and output is not None:
-            self._record(use, measured)
-            self._keep_if_routing(use, measured)
+        if plan.is_listed and output is not None:
+            use.name = self._name_by_place(use.name) if plan.is_named_by_place else use.name
+            self._record(use, measured, plan.channels_first)
+            if self._picks:
+                self._keep_if_routing(use, measured, self._picks)
         for _, tensor in measured if is_outermost else ():
-            version, copy = self._copied.get(tensor, (None, None))
-            if version == private.version(tensor):
+            if copy := self._copy_of(tensor):
                 self._copies.keep_prediction(copy, tensor)
 
     def note(self, name: str, tensor: torch.Tensor) -> None:
@@ -211,9 +218,11 @@ class Outputs:
             use.attended, use.picks = [], None
         self._picks = None
 
-    def _keep_if_routing(self, use: Use, measured: Sequence[tuple[str, torch.Tensor]]) -> None:
+    def _keep_if_routing(
+        self, use: Use, measured: Sequence[tuple[str, torch.Tensor]], picks: Picks
+    ) -> None:
         """A router's scores are few, and its entropy needs them all."""
-        if (picks := self._picks) and (use.picks or not picks.has_returned):
+        if use.picks or not picks.has_returned:
             for given, (_, tensor) in zip(use.outputs, measured, strict=False):
                 if tensor.shape[-1] == picks.experts:
                     self._copies.keep_prediction(given.copy, tensor)
@@ -257,7 +266,12 @@ class Outputs:
     def _sources(self, tensor: torch.Tensor) -> Sequence[str]:
         if tensor.grad_fn is not None:
             return self._links.sources(tensor.grad_fn)
-        return [self._names[tensor]] if tensor in self._names else []
+        return [name] if (name := self._names.get(tensor)) else []
+
+    def _copy_of(self, tensor: torch.Tensor) -> Copy | None:
+        """Unless the tensor has changed since. A block's output is often its last layer's."""
+        known = self._copied.get(tensor)
+        return known[1] if known and known[0] == private.version(tensor) else None
 
     def _look_inside(self, use: Use, output: torch.Tensor, is_outermost: bool) -> None:
         node = output.grad_fn
@@ -267,31 +281,34 @@ class Outputs:
         else:
             self._links.sources(node, is_final=is_outermost)
 
-    def _record(self, use: Use, measured: Sequence[tuple[str, torch.Tensor]]) -> None:
+    def _record(
+        self,
+        use: Use,
+        measured: Sequence[tuple[str, torch.Tensor]],
+        channels_first: bool | None = None,
+    ) -> None:
         if use.node is not None and not torch.is_grad_enabled():
-            self._without_graph.setdefault(use.name, []).append(use)
-        use.name = self._name_for(use)
+            self._without_graph.setdefault(use.node.name, []).append(use)
         for _, tensor in measured:
             self._links.mark(tensor, use.name)
-            if tensor.grad_fn is None and tensor not in self._names:
-                self._names[tensor] = use.name
+            if tensor.grad_fn is None and not self._names.get(tensor):
+                self._names.put(tensor, use.name)
         self._add(use, self.visit, len(self.visit.parts))
         self._previous = use.name
         if not measured:
             use.no_output = "its output holds no dense floats"
         for i, (suffix, tensor) in enumerate(measured):
             swaps = _swaps_axes(use.node, tensor, i)
-            is_first = self._has_channels_first(use.node, tensor, swaps)
+            is_first = self._has_channels_first(channels_first, tensor, swaps)
             if not self._wanted(use.name):
                 continue
             # An LSTM's cell state, its last output, has no bounds.
             bounds = use.activation.bounds if use.activation and i == 0 else None
-            version, known = self._copied.get(tensor, (None, None))
-            known = known if version == private.version(tensor) else None  # a block's last layer's
+            known = self._copy_of(tensor)
             copy = self._give(use, suffix, tensor, swaps, UnitAxes(is_first, bounds), known)
             if copy and not known:
                 self._copies.await_gradient(copy, tensor)
-                self._copied[tensor] = private.version(tensor), copy
+                self._copied.put(tensor, (private.version(tensor), copy))
 
     def _give(
         self,
@@ -324,16 +341,13 @@ class Outputs:
         self._newest.pop(use.name, None)
         self._newest[use.name] = use
 
-    def _name_for(self, use: Use) -> str:
+    def _name_by_place(self, name: str) -> str:
         """One ReLU module that follows several layers is several layers: "relu", "relu#2"."""
-        node = use.node
-        if node is None or node.parameters or not node.is_leaf:
-            return use.name
-        follows = self._follows.setdefault(use.name, [])
+        follows = self._follows.setdefault(name, [])
         before = self._previous.partition("#")[0]
         if before not in follows:
             follows.append(before)
-        return f"{use.name}#{count + 1}" if (count := follows.index(before)) else use.name
+        return f"{name}#{count + 1}" if (count := follows.index(before)) else name
 
     def _found(self, applied: Applied) -> str | None:
         """Record a function's result as a layer named after what fed it: "fc1.relu"."""
@@ -375,11 +389,11 @@ class Outputs:
         visit = self._visits[source] if source else self.visit
         self._add(use, visit, visit.parts.index(source) + 1 if source else len(visit.parts))
 
-    def _has_channels_first(self, node: Node | None, tensor: torch.Tensor, swaps: bool) -> bool:
-        """A layer that works on either kind of tensor follows the last one that does not."""
+    def _has_channels_first(self, said: bool | None, tensor: torch.Tensor, swaps: bool) -> bool:
+        """A layer that has not `said`, since it takes either kind, follows the last that has."""
         if tensor.ndim < 3:
             return False
-        said = False if swaps else roles.has_channels_first(node.module) if node else None
+        said = False if swaps else said
         if said is not None:
             self._channels = said, tensor.shape[1 if said else -1]
             return said

@@ -10,9 +10,7 @@ from typing import Any
 
 import torch
 
-from ....protocols import routers
 from .. import nests, private
-from ..structure import roles
 from ..structure.tree import Node
 
 _SAVED_PICKS = {"TopkBackward0": "indices", "MaxBackward0": "indices", "GatherBackward0": "index"}
@@ -27,12 +25,6 @@ class Picks:
     mask: torch.Tensor | None  # false on padding
     chosen: torch.Tensor | None = None  # (tokens, k); -1 on padding
     has_returned: bool = False
-
-    @classmethod
-    def of(cls, node: Node, mask: torch.Tensor | None) -> "Picks | None":
-        """None unless the module is a router."""
-        experts = roles.router_settings(node).get(routers.EXPERTS)
-        return None if experts is None else cls(node, experts, mask)
 
     def enter(self, node: Node, given: Sequence[torch.Tensor]) -> None:
         if node.parent is self.router.parent and node.name.rpartition("/")[2] == "experts":

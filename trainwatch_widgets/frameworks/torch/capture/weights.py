@@ -14,6 +14,7 @@ from ....reduce.in_place import digest_of
 from ..structure.tree import Node
 from ..tensors import TENSORS
 from .maker import is_readable, is_whole
+from .spares import Spares
 
 
 def measurable(
@@ -60,18 +61,25 @@ class GradientHooks:
         self._handles = {}
 
 
-def kept_gradient(weight: torch.Tensor, added: torch.Tensor | None, stride: int) -> Array | Digest:
+def kept_gradient(
+    weight: torch.Tensor, added: torch.Tensor | None, stride: int, spares: Spares
+) -> Array | Digest:
     """The weight's `grad` as it will be once the gradient that its hook got has been added."""
     total, earlier = (weight.grad, None) if added is None else (added, weight.grad)
     assert total is not None
-    total = total.detach()
+    total = total.detach() if total.requires_grad else total
     if earlier is not None:
         total = total + earlier.detach() if earlier.is_sparse else earlier.detach() + total
-    return kept(total, stride, is_ours=earlier is not None)
+    return kept(total, stride, spares, is_ours=earlier is not None)
 
 
-def kept(gradient: torch.Tensor, stride: int, is_ours: bool = False) -> Array | Digest:
+def kept(
+    gradient: torch.Tensor, stride: int, spares: Spares, is_ours: bool = False
+) -> Array | Digest:
     """A copy, or its Digest if there is room only for a sample."""
-    if stride > 1 and gradient.layout is torch.strided:
+    is_dense = gradient.layout is torch.strided
+    if stride > 1 and is_dense:
         return digest_of(TENSORS, gradient, stride=stride)
-    return gradient if is_ours else gradient.clone()
+    if is_ours:
+        return gradient
+    return spares.copy(gradient) if is_dense else gradient.clone()

@@ -463,6 +463,6 @@ class Loop:
         return capture is not None
 
     def _let_go(self) -> None:
-        self._sampler.drop(self.step)
+        self._sampler.let_go(self.step)
         self._bad_steps.let_go()
         self._predictions.clear()

@@ -8,7 +8,7 @@ from ..capture.maker import is_sharded
 from ..capture.taps import Call, Listener, Taps
 from ..capture.weights import GradientHooks
 from ..model import TorchModel
-from ..structure.tree import Node
+from ..structure.tree import Node, Walk
 from ..tensors import TENSORS
 
 
@@ -34,6 +34,7 @@ class Reach:
         self._model, self._taps, self._hooks = model, Taps(listener), GradientHooks(on_gradient)
         self._called: set[int] = set()
         self._opaque: set[int] = set()
+        self._walk: Walk | None = None
         self._is_wide = False
 
     def begin(self) -> None:
@@ -48,11 +49,16 @@ class Reach:
 
     def widen(self) -> None:
         """Follow all modules that the model has now, but for those inside compiled ones."""
-        self._is_wide, nodes = True, self._model.nodes()
+        self._is_wide, walk = True, self._walk
+        if walk is None or not walk.is_current:
+            walk = Walk(self._model.by_name)
+        nodes = walk.nodes
         weights = [(node, p) for node in nodes for p in node.parameters.values()]
         # Inside `functional_call`, the modules hold other tensors in place of their weights.
-        if not self.nodes or all(isinstance(p, torch.nn.Parameter) for _, p in weights):
-            self.nodes = nodes
+        if walk is not self._walk and (
+            not self.nodes or all(isinstance(p, torch.nn.Parameter) for _, p in weights)
+        ):
+            self._walk, self.nodes = walk, nodes
         # The loop may move the model to a device after the Watch is made.
         self.is_on_host = not any(TENSORS.is_on_device(p) for _, p in weights)
         self.is_sharded = any(is_sharded(*pair) for pair in weights)
@@ -92,7 +98,7 @@ class Reach:
 
     def _follow_all(self) -> None:
         hidden: set[Node] = set()
-        for node in self.nodes:
+        for node in self.nodes if self._opaque else ():
             parent = node.parent
             if parent and (parent in hidden or id(parent.module) in self._opaque):
                 hidden.add(node)

@@ -13,6 +13,7 @@ from ....protocols.tensors import Array
 from ....record.weight_copies import LiveWeight, Values, WeightCopies
 from .. import private, shards
 from ..capture.maker import CaptureMaker, WeightValues
+from ..capture.spares import Spares
 from ..capture.weights import kept, kept_gradient, measurable
 from ..structure.tree import Node
 from ..tensors import TENSORS
@@ -27,6 +28,7 @@ class SampledStep:
         wanted: Wanted,
         logs: Sequence[OptimizerLog],
         copies: WeightCopies,
+        spares: Spares,
         whole: bool,
         reads_averages: bool,
     ) -> None:
@@ -38,6 +40,7 @@ class SampledStep:
         self.before: Values = {}
         self.gradients: dict[int, Array] = {}  # by the id of the parameter; None if not watched
         self._nodes, self._wanted, self._copies, self._whole = nodes, wanted, copies, whole
+        self._spares = spares
         self._logs = {id(weight): log for log in logs for weight in log.parameters}
         self._named: dict[str, torch.Tensor] = {}
         self._watched: set[int] = set()
@@ -55,7 +58,7 @@ class SampledStep:
         copies.plan([*live.values()], self._whole)
         self.before |= copies.before(TENSORS, [live[name] for name in new])
         whole = {name: live[name].current() for name in new if copies.is_whole(name)}
-        self.before |= zip(whole, private.copies([*whole.values()]), strict=True)
+        self.before |= zip(whole, self._spares.copies([*whole.values()]), strict=True)
         self._versions |= {n: private.version(named[n]) for n in new if named[n].requires_grad}
 
     @property
@@ -74,7 +77,7 @@ class SampledStep:
             self.gradients[key] = None  # which frees that of an earlier pass
             if key in self._watched:
                 stride = self._copies.limits.stride(weight.shape)
-                self.gradients[key] = kept_gradient(weight, gradient, stride)
+                self.gradients[key] = kept_gradient(weight, gradient, stride, self._spares)
 
     def take_averages(
         self, gradient_of: Callable[[torch.Tensor], tuple[torch.Tensor | None, int | None]]
@@ -90,7 +93,7 @@ class SampledStep:
                     self.gradients[id(weight)] = None  # which frees that of an earlier pass
                     # A sample of a part of a weight's gradient is no larger than one of all of it.
                     stride = self._copies.limits.stride(shards.local(weight).shape)
-                    self.gradients[id(weight)] = kept(shards.local(gradient), stride)
+                    self.gradients[id(weight)] = kept(shards.local(gradient), stride, self._spares)
 
     @property
     def has_whole_weights(self) -> bool:

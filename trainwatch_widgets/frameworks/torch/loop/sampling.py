@@ -13,7 +13,9 @@ from .. import private
 from ..capture import tapping
 from ..capture.maker import CaptureMaker
 from ..capture.outputs import Outputs
+from ..capture.spares import Spares
 from ..capture.weights import free_bytes
+from ..structure.links import KnownWalks
 from .optimizers import OptimizerLog
 from .reach import Reach
 from .sampled import SampledStep
@@ -46,6 +48,7 @@ class Sampler:
         self.is_on = True  # until a capture fails
         self._recorder, self._store, self._reach, self._logs = recorder, recorder.store, reach, logs
         self._maker, self._sees_outputs = CaptureMaker(), True
+        self._spares, self._walks = Spares(), KnownWalks()
         self._on_tap: tapping.Note | None = None
 
     def begin(
@@ -58,12 +61,15 @@ class Sampler:
         recorder, copies, nodes = self._recorder, self._recorder.weight_copies, self._reach.nodes
         assert step.calls is not None
         recorder.memory.limit_to(free_bytes(nodes))
-        whole = recorder.needs_whole_tensors
-        sampled = SampledStep(nodes, recorder.selection, self._logs, copies, whole, averaged)
+        whole, wanted, spares = recorder.needs_whole_tensors, recorder.selection, self._spares
+        spares.begin(recorder.memory.spare)
+        sampled = SampledStep(nodes, wanted, self._logs, copies, spares, whole, averaged)
         sampled.read_weights()
         step.sampled = sampled
         if self._sees_outputs:
-            step.calls.outputs = Outputs(recorder.selection, guarded, copies.limits.step_bytes)
+            self._walks.begin_step()
+            room = copies.limits.step_bytes
+            step.calls.outputs = Outputs(wanted, guarded, room, spares, self._walks)
             self._on_tap = on_tap
             tapping.listening.append(on_tap)
 
@@ -91,6 +97,10 @@ class Sampler:
         if step.calls is not None:
             step.calls.clear()
         step.sampled, step.weights = None, {}
+
+    def let_go(self, step: OpenStep) -> None:
+        self.drop(step)
+        self._spares.clear()
 
     def fail(self, step: OpenStep, error: Exception) -> None:
         """Give up as little as a fault in one of our hooks demands."""

@@ -10,6 +10,7 @@ from .. import private
 from .roles import HARD_SILU, RELU, RELU6, SIGMOID, SOFTMAX, TANH, Activation
 
 _MOST_SOURCES = 8
+_WALKED_AT_FIRST, _WALKED_EVERY = 8, 16  # sampled steps
 _FUNCTIONS = {
     "ReluBackward0": RELU,
     "HardswishBackward0": HARD_SILU,
@@ -34,6 +35,22 @@ class _NodeSources(NamedTuple):
     is_output: bool  # the node gave the output of its one source
 
 
+class KnownWalks:
+    """What walks between layers found on earlier steps, if that was only their sources.
+
+    A model's wiring seldom changes, so they are walked again only now and then.
+    """
+
+    def __init__(self) -> None:
+        self.sources: dict[int, tuple[str, ...]] = {}
+        self._steps = 0
+
+    def begin_step(self) -> None:
+        self._steps += 1
+        if self._steps <= _WALKED_AT_FIRST or self._steps % _WALKED_EVERY == 0:
+            self.sources = {}
+
+
 class Links:
     """Its notes are kept on autograd's own nodes, so it keeps no graph alive."""
 
@@ -41,16 +58,24 @@ class Links:
         self,
         found: Callable[[Applied], str | None],
         walked: Callable[[Any, Sequence[str]], None] = lambda node, sources: None,
+        known: KnownWalks | None = None,
     ) -> None:
         """`found` gives the name under which it records the function's result, if it does.
 
         `walked` gets every node between the layers once, with the layers that feed it.
         """
         self._found, self._walked, self._key = found, walked, object()
+        self._known = None if known is None else known.sources
+        # The way that this step has taken: a hash of the layers that have ended and of each walk.
+        self._way, self._functions = 0, 0
+
+    def walk_everywhere(self) -> None:
+        """From now on, for `walked`."""
+        self._known = None
 
     def mark(self, output: torch.Tensor, layer: str) -> None:
         """Note a layer's output. Of layers that pass the same tensor on, the first is kept."""
-        base = private.base_of(output)
+        base, self._way = private.base_of(output), hash((self._way, layer))
         # An operation in place on a view takes the view's own node out of the graph.
         nodes: list[Any] = [output.grad_fn, None if base is None else base.grad_fn]
         for node in nodes:
@@ -70,6 +95,16 @@ class Links:
             return known.sources
         if not last.next_functions:
             return ()
+        self._way = way = hash((self._way, type(last)))
+        if self._known is not None and (sources := self._known.get(way)) is not None:
+            last.metadata[self._key] = _NodeSources(sources, is_output=False)
+            return sources
+        functions, sources = self._functions, self._walk(last, is_final)
+        if self._known is not None and functions == self._functions:
+            self._known[way] = sources
+        return sources
+
+    def _walk(self, last: Any, is_final: bool) -> tuple[str, ...]:
         key = self._key
         waiting: list[tuple[Any, list[Any] | None]] = [(last, None)]  # with its parents, once seen
         while waiting:
@@ -96,6 +131,7 @@ class Links:
         is_rectifier = activation is not None and activation.can_go_silent
         is_layer = is_rectifier or is_final or (is_direct and activation is not SOFTMAX)
         applied = Applied(activation, node, sources, is_direct) if activation and is_layer else None
+        self._functions += applied is not None
         if applied and (name := self._found(applied)):
             return _NodeSources((name,), is_output=True)
         return _NodeSources(sources[:_MOST_SOURCES], is_output=False)

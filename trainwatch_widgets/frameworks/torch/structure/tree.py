@@ -1,6 +1,7 @@
 """A model's modules and weights, under the names that a Run gives them."""
 
 import math
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,6 +77,23 @@ def size_of(weight: torch.Tensor) -> int:
     """Its number of values, also if bitsandbytes packs two in a byte, or ZeRO has sharded it."""
     shape = getattr(getattr(weight, "quant_state", None), "shape", None)
     return getattr(weight, "ds_numel", weight.numel()) if shape is None else math.prod(shape)
+
+
+class Walk:
+    """The Nodes of some networks, which need not be made anew until a part is replaced."""
+
+    def __init__(self, networks: Mapping[str, nn.Module]) -> None:
+        self.nodes = walk(networks)
+        self._modules = [one for network in networks.values() for one in network.modules()]
+        self._parts = self._parts_now()
+
+    @property
+    def is_current(self) -> bool:
+        now = self._parts_now()
+        return len(now) == len(self._parts) and all(map(operator.is_, now, self._parts))
+
+    def _parts_now(self) -> list[object]:
+        return [part for module in self._modules for part in private.parts_of(module)]
 
 
 def walk(networks: Mapping[str, nn.Module]) -> list[Node]:
