@@ -47,10 +47,10 @@ class LoopWatch(BaseWatch):
 
 def as_loss(value: object) -> Number | None:
     """One number that is outside any graph. None for what is no loss."""
-    if isinstance(value, Mapping):
-        value = value.get("loss")
     if isinstance(value, torch.Tensor):
         return value.detach().float().mean() if value.ndim else value.detach()
+    if isinstance(value, Mapping):
+        return as_loss(value.get("loss"))
     if isinstance(value, np.ndarray):
         return float(value.mean()) if value.dtype.kind == "f" and value.size else None
     return float(value) if isinstance(value, Real) else None
@@ -58,7 +58,7 @@ def as_loss(value: object) -> Number | None:
 
 def with_terms(value: object) -> tuple[Number | None, dict[str, Number]]:
     """A loss and its named terms. In a dict, "loss" is the loss, or else the sum of all."""
-    if not isinstance(value, Mapping):
+    if isinstance(value, torch.Tensor) or not isinstance(value, Mapping):
         return as_loss(value), {}
     # Beside its loss, a model's output holds tensors that are no terms, such as its logits.
     parts = {n: v for n, v in value.items() if "loss" not in value or not getattr(v, "ndim", 0)}

@@ -74,6 +74,7 @@ Convolution: Any = _find("torch.nn.modules.conv:_ConvNd")
 Dropout: Any = _find("torch.nn.modules.dropout:_DropoutNd")
 LoaderIterator: Any = _find("torch.utils.data.dataloader:_BaseDataLoaderIter")
 
+_eval_frame = _find(_EVAL_FRAME)
 # Turns `torch.compile`'s interception of Python calls on or off, and gives what it was before.
 set_compiler = _find(f"{_EVAL_FRAME}.set_eval_frame", lambda compiler: None)
 
@@ -81,10 +82,9 @@ set_compiler = _find(f"{_EVAL_FRAME}.set_eval_frame", lambda compiler: None)
 def never_compiled(function: _F) -> _F:
     """Have `torch.compile` run this function as it is. What it calls may still be compiled."""
     with suppress(AttributeError, TypeError):  # see `moved`
-        eval_frame = _find(_EVAL_FRAME)
-        action = eval_frame._FrameAction
-        strategy = eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
-        eval_frame.set_code_exec_strategy(function.__code__, strategy)
+        action = _eval_frame._FrameAction
+        strategy = _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
+        _eval_frame.set_code_exec_strategy(function.__code__, strategy)
     return function
 
 

@@ -4,9 +4,9 @@ from array import array
 from collections.abc import Callable, Sequence
 from functools import cache
 
-from .vector import F32, F64, I64, Value, compile_function, loop
+from ..vector import F32, F64, I64, LANES, Value, compile_function, loop
 
-_LANES, _VECTORS = 8, 4  # several sums at once, so that no addition waits for the one before
+_VECTORS = 4  # several sums at once, so that no addition waits for the one before
 _BLOCK = 4096  # float32 sums stay accurate over this many values
 
 
@@ -22,7 +22,7 @@ def _kernel() -> Callable[..., int]:
     def kernel(count: Value, table: Value, total: Value) -> None:
         def tensor(at: Value) -> None:
             x, size = table.load(I64, at), table.load(I64, at + 1)
-            whole = size & -(_LANES * _VECTORS)
+            whole = size & -(LANES * _VECTORS)
 
             def add(i: Value, *sums: Value) -> list[Value]:
                 lanes = sums[0].lanes
@@ -30,8 +30,8 @@ def _kernel() -> Callable[..., int]:
                 return [one + value * value for one, value in zip(sums, values, strict=True)]
 
             def block(start: Value) -> None:
-                zeros = [x.constant(0, F32, _LANES)] * _VECTORS
-                sums = loop(start, whole.least(start + _BLOCK), _LANES * _VECTORS, add, *zeros)
+                zeros = [x.constant(0, F32, LANES)] * _VECTORS
+                sums = loop(start, whole.least(start + _BLOCK), LANES * _VECTORS, add, *zeros)
                 total.add_at(0, sum(sums[1:], sums[0]).fold(Value.__add__).to(F64))
 
             loop(0, whole, _BLOCK, block)

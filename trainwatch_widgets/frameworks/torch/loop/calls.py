@@ -83,6 +83,8 @@ class Calls:
     def trained(self) -> list[Entered]:
         """The outermost calls that were part of training, and not of validation."""
         reached = [one for one in self._outermost if one.is_reached]
+        if len(reached) == len(self._outermost):
+            return reached
         modules = {id(one.node.module) for one in reached}
         # A frozen part gets no gradient. Its newest call is the one that fed the others.
         unreached = {id(one.node.module): one for one in self._outermost if not one.is_reached}
@@ -161,10 +163,17 @@ class Calls:
                     entered.last_layer = self.outputs.name_of(made)
 
     def _add_outermost(self, entered: Entered, call: Call) -> None:
+        if self._outermost:
+            self._make_room_for(entered)
+        self._outermost.append(entered)
+        inputs = nests.only_tensors((*call.args, call.kwargs) if call.kwargs else call.args)
+        entered.inputs = inputs[0] if inputs and len(inputs) == 1 else inputs
+
+    def _make_room_for(self, entered: Entered) -> None:
         # Validation with gradients left on would fill the memory, so only its last call is kept.
-        last = self._outermost[-1] if self._outermost else None
-        is_validation = last is not None and not last.is_training and not last.is_reached
-        if last and ((is_validation and last.node is entered.node) or self._is_full):
+        last = self._outermost[-1]
+        is_validation = not last.is_training and not last.is_reached
+        if (is_validation and last.node is entered.node) or self._is_full:
             self._forget(self._outermost.pop())
         # The loop has gone on without `step`, so its loss and targets will be the new batch's.
         is_alone = all(one.node is entered.node for one in self._outermost)
@@ -175,9 +184,6 @@ class Calls:
         for one in with_inputs[1 : 1 - _MOST_RERUNS]:
             one.inputs = one.prediction = one.small_output = None
             one.returned = []
-        self._outermost.append(entered)
-        inputs = nests.only_tensors((*call.args, call.kwargs) if call.kwargs else call.args)
-        entered.inputs = inputs[0] if inputs and len(inputs) == 1 else inputs
 
     def clear(self) -> None:
         """Free all that was kept. The loop's graph holds each call until its loss is dropped."""

@@ -107,6 +107,9 @@ class Mistakes:
 
     def step_ended(self, step: int, nodes: Sequence[Node]) -> None:
         self._step = step
+        if self._is_routine():
+            self._cleared_at, self._in_eval, self._evaluating = step, 0, None
+            return
         self._first_step = step if self._first_step is None else self._first_step
         for number, (log, habits) in enumerate(self._habits.items()):
             habits.piled += log.norm is not None
@@ -122,6 +125,15 @@ class Mistakes:
         self._check_mode(nodes)
         if self._found or step - self._first_step >= _PATIENCE:
             self._check_updates(is_over=False)
+
+    def _is_routine(self) -> bool:
+        """Whether the only optimizer has just used one fresh gradient, in training mode."""
+        if self._first_step is None or self._found or self._evaluating != []:
+            return False
+        if len(self._habits) != 1 or self._accumulation != self._longest:
+            return False
+        ((log, habits),) = self._habits.items()
+        return log.has_stepped and not habits.piled and not habits.uncleared
 
     def epoch_ended(self) -> None:
         self._epochs += 1

@@ -12,7 +12,7 @@ from .. import private, shards
 from ..deepspeed import Engine
 from ..tensors import TENSORS, Number, as_tensor
 
-_MOST_FOR_KERNEL = 1 << 20  # values
+_MOST_FOR_KERNEL = 1 << 20  # values. A larger gradient is worth PyTorch's threads
 
 
 class OptimizerListener(Protocol):
@@ -112,8 +112,9 @@ def _norm_of(gradients: Iterable[torch.Tensor | None]) -> Number | None:
             continue
         if type(gradient) is not torch.Tensor:
             return None
-        if span := _span_of(gradient):
-            spans += span
+        address = not TENSORS.is_on_device(gradient) and TENSORS.address(gradient)
+        if address and (size := gradient.numel()) <= _MOST_FOR_KERNEL:
+            spans += address, size
         else:
             dense = (
                 gradient.detach().coalesce().values() if gradient.is_sparse else gradient.detach()
@@ -124,15 +125,6 @@ def _norm_of(gradients: Iterable[torch.Tensor | None]) -> Number | None:
         is_wide = any(gradient.dtype is torch.float64 for gradient in others)
         norms += private.norms(others, torch.float64 if is_wide else torch.float32)
     return joint_norm(norms) if norms else None
-
-
-def _span_of(gradient: torch.Tensor) -> tuple[int, int] | None:
-    """Its address and size, if our kernel can read it. A large one is worth PyTorch's threads."""
-    is_plain = gradient.dtype is torch.float32 and gradient.layout is torch.strided
-    if not is_plain or TENSORS.is_on_device(gradient) or not gradient.is_contiguous():
-        return None
-    address, size = gradient.data_ptr(), gradient.numel()
-    return (address, size) if address and size <= _MOST_FOR_KERNEL else None
 
 
 def joint_norm(norms: Sequence[Number]) -> Number:

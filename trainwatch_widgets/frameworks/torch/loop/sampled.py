@@ -46,10 +46,13 @@ class SampledStep:
         self._watched: set[int] = set()
         self._versions: dict[str, int] = {}  # of the trained weights, as they were read
         self._gradient_shards: dict[str, int] = {}
+        self._count = sum(len(node.parameters) + len(node.buffers) for node in nodes)
 
     def read_weights(self) -> None:
         """Those that are not read yet. A lazy module has none until its first call."""
-        named, copies = self._readable(), self._copies
+        if self.before and len(self.before) == self._count:
+            return
+        named, copies = dict(measurable(self._nodes, self._wanted, with_shards=True)), self._copies
         new = [name for name in named if name not in self.before]
         if self.before and not new:
             return
@@ -126,7 +129,7 @@ class SampledStep:
         scale: Array | None,
         workers: int,
     ) -> Capture:
-        named = {n: w for n, w in self._readable().items() if self._has_its_shape(n, w)}
+        named = {n: w for n, w in self._named.items() if self._has_its_shape(n, w)}
         flags = {log: _applied(log) for log in set(self._logs.values())}
         # The frame is made before the next step, so it can read the weights where they lie.
         after: Values = {name: shards.local(weight) for name, weight in named.items()}
@@ -147,9 +150,6 @@ class SampledStep:
         """One that the step has resized, such as an observer's range, has no update to show."""
         before = self.before.get(name)
         return before is not None and (before.shape == weight.shape or shards.is_split(weight))
-
-    def _readable(self) -> dict[str, torch.Tensor]:
-        return dict(measurable(self._nodes, self._wanted, with_shards=True))
 
 
 def _live(name: str, weight: torch.Tensor) -> LiveWeight:
