@@ -6,6 +6,7 @@ import pytest
 from trainwatch_widgets.protocols.layout import AttentionCall
 from trainwatch_widgets.reduce import activity, attention, vector
 from trainwatch_widgets.reduce.cpu import threads
+from trainwatch_widgets.reduce.cpu.squares import sum_of_squares
 from trainwatch_widgets.reduce.numpy_tensors import NUMPY
 from trainwatch_widgets.reduce.plan import Plan
 from trainwatch_widgets.reduce.reads import SAMPLE, Difference, Read, stride
@@ -223,3 +224,20 @@ def test_the_elementary_functions(name, x, tolerance):
     function, found = getattr(vector, name), np.empty_like(x)
     vector.compile_function(kernel)(len(x), vector.address(x), vector.address(found))
     np.testing.assert_allclose(found, getattr(np, name)(x.astype(float)), tolerance)
+
+
+def test_a_sum_of_squares_is_that_of_float64():
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        sizes = rng.choice([0, 1, 31, 32, 33, 4095, 4097, 100_003], rng.integers(1, 5))
+        arrays = [
+            (rng.standard_normal(n) * 10.0 ** rng.integers(-9, 9)).astype("f4") for n in sizes
+        ]
+        spans = [number for x in arrays for number in (x.ctypes.data, x.size)]
+        expected = sum((x.astype(np.float64) ** 2).sum() for x in arrays)
+        assert sum_of_squares(spans) == pytest.approx(expected, rel=1e-6, abs=0)
+    for odd in (np.nan, np.inf):
+        for place in (0, 99):
+            values = np.ones(100, np.float32)
+            values[place] = odd
+            np.testing.assert_equal(sum_of_squares([values.ctypes.data, 100]), odd)

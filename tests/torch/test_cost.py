@@ -4,7 +4,7 @@ import pytest
 
 import trainwatch_widgets as tw
 from tests.torch import small
-from trainwatch_widgets.frameworks.torch.loop import backward, follower
+from trainwatch_widgets.frameworks.torch.loop import backward, follower, optimizers
 from trainwatch_widgets.frameworks.torch.loop.calls import Calls
 from trainwatch_widgets.frameworks.torch.loop.loss_reader import LossReader
 
@@ -13,7 +13,7 @@ HOUR = 3600
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(Calls, "enter"), (Calls, "leave"), (LossReader, "read"), (backward, "gradient_norm")],
+    [(Calls, "enter"), (Calls, "leave"), (LossReader, "read"), (optimizers, "gradient_norm")],
 )
 def test_work_inside_the_models_own_passes_is_counted(monkeypatch, owner, name):
     work, calls = getattr(owner, name), []

@@ -25,6 +25,7 @@ def test_where_modules_keep_their_parts():
     assert dict(norm.named_buffers()).keys() - private.lasting_buffers(norm).keys() == {"passing"}
     assert private.children(torch.compile(norm, backend="eager")) == {private.COMPILED: norm}
     assert private.children(checkpoint_wrapper(norm)) == {private.CHECKPOINTED: norm}
+    assert private.parts_of(norm)[:3] == (nn.BatchNorm1d, norm.weight, norm.bias)
     assert private.SHARDED == FSDP_WRAPPED_MODULE
 
 
@@ -88,6 +89,22 @@ def test_work_outside_the_forward_pass():
         with private.outside_forward():
             assert (weight @ weight).dtype is torch.float32 and not packed
         assert (weight @ weight).dtype is torch.bfloat16 and packed
+
+
+def test_the_users_of_a_storage_are_counted():
+    tensor = torch.ones(2)
+    alone, view = private.users_of(storage := tensor.untyped_storage()), tensor[1:]
+    assert private.users_of(storage) == alone + 1
+    del view
+    assert private.users_of(storage) == alone
+
+
+def test_clipping_measures_through_a_name_that_can_be_replaced(monkeypatch):
+    weight, given = torch.ones(1, requires_grad=True), []
+    weight.grad = torch.ones(1)
+    monkeypatch.setattr(*private.TOTAL_NORM, lambda *args: given.extend(args) or torch.ones(()))
+    nn.utils.clip_grad_norm_([weight], 1)
+    assert given[0][0] is weight.grad and given[1] == 2
 
 
 def test_transforms():

@@ -34,6 +34,7 @@ _MOST_SAMPLES, _MOST_BATCHES, _MOST_VALUES = 1024, 32, 1 << 21
 _FEW_SAMPLES = 128  # enough to tell whether moving statistics are stale
 _MOST_SEARCHED, _RARE = 256, 0.04  # batches in which to look for classes with under this share
 _MOST_CLASSES = 100
+_LATE = 0.8  # of the run
 _YOUNG = 500  # updates, after which moving averages at a momentum of 0.99 have caught up
 _MOST_KEPT = 8  # examinations in the facts
 _APART, _GAP = 1.25, 0.1  # a validation loss over so many times training's, plus this of guessing
@@ -130,13 +131,16 @@ class Examination(Observer):
         # With no state to be had, the model is spread over workers, who would wait for each other.
         if recent is None or not self._predictions.reads_output or not self._training.model.state():
             return
-        newest = [batch for _, batch in recent if batch is not None][::-1][:_MOST_SEARCHED]
-        batches = [fields(batch, self._training.inside_fit) for batch in newest]
-        if not batches:
+        inside_fit = self._training.inside_fit
+        by_step = {at: fields(batch, inside_fit) for at, batch in recent.fair()[:_MOST_SEARCHED]}
+        if not by_step:
             return
-        size = max(batch.size for batch in batches[:2])
-        batches = [batch for batch in batches if batch.size == size]  # others would be traced too
-        picked = self._rare_first(batches) if is_uneven else None
+        size = max(batch.size for batch in [*by_step.values()][:2])
+        by_step = {at: b for at, b in by_step.items() if b.size == size}  # others would be traced
+        picked = self._rare_first([*by_step.values()]) if is_uneven else None
+        # Their loss is held against that of late training, and the data may drift.
+        since = min(max(by_step) - _MOST_SEARCHED, _LATE * step)
+        batches = [batch for at, batch in by_step.items() if at >= since]
         count = min(-(-samples // size), _MOST_BATCHES)
         if (trained := self._scores((picked or batches)[:count])) is None:
             return

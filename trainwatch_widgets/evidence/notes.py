@@ -13,10 +13,9 @@ from ..run.facts import MistakeFact
 from .duplicates import distinct_units
 from .facts import FactWriter
 from .nan_search import NanSearch
-from .recent_batches import RecentBatches
+from .recent_batches import SPACING, RecentBatches
 
 _LEAP = 10  # a loss this many times the highest so far gets a frame
-_LOOK_EVERY = 64  # steps: for a checkpoint, and to learn whether training survives NaNs in its data
 
 
 class Evidence(Observer):
@@ -51,7 +50,7 @@ class Evidence(Observer):
     def can_wait(self, step: int, loss: float) -> bool:
         """With a finite loss and gradient, the batch has done no harm that must be traced."""
         is_news = self._loop_report is not None and self._loop_report() is not self._reported
-        is_due = self._replays or is_news or step % _LOOK_EVERY == 0
+        is_due = self._replays or is_news or step % SPACING == 0
         return not (is_due or loss > _LEAP * self._highest_loss > 0)
 
     def on_step(self, step: int, batch: object) -> None:

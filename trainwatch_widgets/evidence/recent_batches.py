@@ -1,5 +1,6 @@
 """The newest batches of training, in bounded memory."""
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from ..record.memory import MemoryBudget
 from ..reduce.finite import find_non_finite
 
 MOST_BATCHES = 4096
+SPACING = 16  # of steps that are never deferred, so that their batches are a fair sample
 # A NaN in one step's update shows in the loss of the next, so two batches are kept up to this size.
 LARGEST = 48 << 20
 
@@ -43,6 +45,8 @@ class RecentBatches:
         self._tensors, self._memory = tensors, memory
         self._kept: deque[_KeptBatch] = deque()
         self._nbytes = 0
+        self._next: int | None = None
+        self._first_gap = math.inf  # the first step that was deferred
 
     def __iter__(self) -> Iterator[tuple[int, Any]]:
         return ((kept.step, kept.batch) for kept in self._kept)
@@ -50,7 +54,18 @@ class RecentBatches:
     def __len__(self) -> int:
         return len(self._kept)
 
+    def fair(self) -> list[tuple[int, Any]]:
+        """Newest first. Among deferred steps, it leaves out those that were kept for their loss."""
+        return [
+            (step, batch)
+            for step, batch, *_ in reversed(self._kept)
+            if batch is not None and (step < self._first_gap or step % SPACING == 0)
+        ]
+
     def add(self, step: int, batch: object) -> None:
+        if self._next is not None and step > self._next:
+            self._first_gap = min(self._first_gap, self._next)
+        self._next = step + 1
         parts, rebuild = flatten(batch)
         nbytes = sum(map(self._tensors.nbytes, parts))
         is_lent = not self._makes_room_for(nbytes)

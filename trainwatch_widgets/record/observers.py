@@ -32,7 +32,7 @@ class Observers:
         ]
 
     def can_wait(self, step: int, loss: float) -> bool:
-        return all([ask(step, loss) for ask in self._can_wait])
+        return all(ask(step, loss) for ask in self._can_wait)
 
     def each(
         self, hook: Callable[Concatenate[Observer, _P], object], *args: _P.args, **kw: _P.kwargs

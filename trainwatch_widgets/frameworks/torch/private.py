@@ -31,6 +31,9 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 # What every module holds, besides the user's own attributes.
 MODULE_ATTRIBUTES = frozenset(vars(nn.Module()))
 
+# The function with which `clip_grad_norm_` measures the gradients, and its module.
+TOTAL_NORM = torch.nn.utils.clip_grad, "_get_total_norm"
+
 # The method of Lightning's Trainer that is on the stack while it trains, also in a spawned process.
 LIGHTNING_FIT = "_fit_impl"
 # The method of Hugging Face's Trainer that runs one epoch, with its evaluations and checkpoints.

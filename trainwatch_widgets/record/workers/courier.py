@@ -120,7 +120,7 @@ class Courier(ScalarQueue):
 
     def arrived(self) -> Iterator[StepNumbers]:
         for one in super().arrived():
-            own = own_share(dict(zip(one.names, one.values.tolist(), strict=True)))
+            own = own_share(dict(zip(one.names, one.values, strict=True)))
             yield _numbers(one.step, one.epoch, own)
 
     def _run(self, peers: Peers) -> None:

@@ -105,8 +105,8 @@ class FoundLoop(Loop):
             self._passes.use_scaler(self.scene.scaler)
         super().pass_begins()
 
-    def pass_ended(self, is_finite: Callable[[], bool], started: float) -> None:
-        super().pass_ended(is_finite, started)
+    def pass_ended(self, started: float) -> None:
+        super().pass_ended(started)
         step, scene = self.step, self.scene
         self.last_used = now()
         if step.losses.count > len(self._seen):  # it was `backward`, not `torch.autograd.grad`

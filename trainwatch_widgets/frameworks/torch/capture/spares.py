@@ -30,8 +30,12 @@ class Spares:
 
     def begin(self, room: int) -> None:
         """A step begins, after which at most `room` bytes may stay."""
-        del self._kept[self._next :]
         self._next, self._room = 0, room
+
+    def end(self) -> None:
+        """Free what the step did not use."""
+        del self._kept[self._next :]
+        self._room = 0
 
     def clear(self) -> None:
         self._kept, self._next, self._room = [], 0, 0

@@ -12,7 +12,7 @@ from .. import private
 from ..loss.late import PassLoss
 from ..model import TorchModel
 from ..structure import tree
-from ..tensors import Number
+from ..tensors import TENSORS, Number
 from .calls import Entered
 from .loss_reader import LossReader
 from .optimizers import OptimizerLog, gradient_norm, part_of_norm, unscaled_norm
@@ -29,7 +29,7 @@ class Owner(Protocol):
 
     def guarded(self, hook: Callable[..., Any]) -> Callable[..., None]: ...
     def pass_begins(self) -> None: ...
-    def pass_ended(self, is_finite: Callable[[], bool], started: float) -> None: ...
+    def pass_ended(self, started: float) -> None: ...
     def worked_since(self, started: float) -> None: ...
 
 
@@ -57,6 +57,7 @@ class BackwardPasses:
         self.backward_returned = owner.guarded(self._returned)
         self.output_reached = owner.guarded(self._output_reached)
         self.weight_reached = owner.guarded(self._weight_reached)
+        self._clipping_measured = owner.guarded(self._measured)
         self._side_pass_ended = owner.guarded(self._ended)
 
     def use_scaler(self, scaler: Any) -> None:
@@ -79,10 +80,30 @@ class BackwardPasses:
             return self._model.engine.gradient_norm() if has_stepped else None
         if step.is_local:
             return None
+        for log in self._logs:
+            log.settle_norm()
         if norms := self._norms(step):
             return unscaled_norm(norms, step.scale)
         given = [log.given_norm for log in self._logs if log.given_norm is not None]
         return unscaled_norm(given, None) if given and self._scaler is None else None
+
+    def is_finite(self) -> bool:
+        """Whether the step's gradient is, as far as that is known. It waits for a device."""
+        return all(map(math.isfinite, self._norms(self._owner.step)))
+
+    def total_norm(self, measure: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Stands in for the part of `clip_grad_norm_` that measures the gradients."""
+        norm = measure(*args, **kwargs)
+        if not torch.compiler.is_compiling():
+            self._clipping_measured(args, norm)
+        return norm
+
+    def _measured(self, args: tuple[Any, ...], norm: torch.Tensor) -> None:
+        if len(args) < 2 or not isinstance(args[0], list) or not self._owner.is_on_training_thread:
+            return
+        is_at_hand = type(norm) is torch.Tensor and not (TENSORS.is_on_device(norm) or norm.is_meta)
+        for log in self._logs:
+            log.clips(args[0], norm.item() if is_at_hand and args[1] == 2 else None)
 
     def abandon(self, step: OpenStep) -> None:
         """After a pass that raised. The loop may try the batch again."""
@@ -150,17 +171,18 @@ class BackwardPasses:
         return True
 
     def _take_norms(self, step: OpenStep) -> None:
-        started, norm_of = perf_counter(), part_of_norm if step.is_sharded else gradient_norm
-        for log in self._logs:
-            if not log.is_done and self._model.engine is None:
-                log.norm = norm_of(log.parameters)
+        started = perf_counter()
+        for log in self._logs if self._model.engine is None else ():
+            if not log.is_done and step.is_sharded:
+                log.norm = part_of_norm(log.parameters)
+            elif not log.is_done:
+                log.take_norm(may_leave=step.sampled is None and step.scale is None)
         if not self._logs:
+            norm_of = part_of_norm if step.is_sharded else gradient_norm
             step.norm = norm_of(p for n in self._model.networks for p in n.parameters())
         self._ended(started)
 
     def _ended(self, started: float | None = None) -> None:
         step = self._owner.step
         step.is_in_pass, step.passes = False, step.passes + 1
-        self._owner.pass_ended(
-            lambda: all(map(math.isfinite, self._norms(step))), started or perf_counter()
-        )
+        self._owner.pass_ended(started or perf_counter())

@@ -130,6 +130,8 @@ class Loop:
         self.listen()
         for wanted in self.driver.stand_ins:
             self._stand_ins.put(*wanted)
+        if hasattr(*private.TOTAL_NORM):
+            self._stand_ins.put(*private.TOTAL_NORM, self._passes.total_norm)
         if model.engine is not None:
             with contain_errors("DeepSpeed's gradients cannot be read", recorder.store.warn):
                 hooks = map(self.guarded, (self._engine_updates, self.hand_over_waiting_step))
@@ -261,15 +263,18 @@ class Loop:
             self._open()
         self._mistakes.backward_begins(self._reach.outermost)
 
-    def pass_ended(self, is_finite: Callable[[], bool], started: float) -> None:
+    def pass_ended(self, started: float) -> None:
         step = self.step
         self._mistakes.backward_ended()
         if step.passes % _MOST_PASSES == 0:
             self._recorder.store.warn(_NO_STEP)
             self._sampler.drop(step)
         if step.sampled is None:
-            self._bad_steps.keep_weights_unless(step, is_finite)
+            self._bad_steps.keep_weights_unless(step, self._passes.is_finite)
         self.worked_since(started)
+
+    def norm_came_late(self) -> None:
+        self._bad_steps.keep_weights_unless(self.step, self._passes.is_finite)
 
     def worked_since(self, started: float) -> None:
         """Charge the budget for work inside a step. That of a sampled step shows in its length."""

@@ -129,10 +129,10 @@ def _as_given(call: Entered | None, targets: object) -> tuple[Any, Any]:
 
 def _reading_of(call: Entered | None, losses: PassLosses) -> Reading | None:
     """Of several batches in one step, the reading that goes with this call's inputs."""
-    last = losses.last and losses.last.reading
+    last = losses.last.reading if losses.last else None
     if last and last.main and last.main.output is call:
         return last
-    return losses.first and losses.first.reading
+    return losses.first.reading if losses.first else None
 
 
 def _as_own(term: Term, trained: Sequence[Entered]) -> Term:

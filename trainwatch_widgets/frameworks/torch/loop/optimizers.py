@@ -11,6 +11,7 @@ from ....reduce.cpu.squares import sum_of_squares
 from .. import private, shards
 from ..deepspeed import Engine
 from ..tensors import TENSORS, Number, as_tensor
+from .clipping import Clipping
 
 _MOST_FOR_KERNEL = 1 << 20  # values. A larger gradient is worth PyTorch's threads
 
@@ -18,6 +19,7 @@ _MOST_FOR_KERNEL = 1 << 20  # values. A larger gradient is worth PyTorch's threa
 class OptimizerListener(Protocol):
     def gradients_were_set(self, log: "OptimizerLog") -> None: ...
     def optimizer_stepped(self, log: "OptimizerLog") -> None: ...
+    def norm_came_late(self) -> None: ...
 
 
 class OptimizerLog:
@@ -26,9 +28,12 @@ class OptimizerLog:
     def __init__(self, optimizer: Any, listener: OptimizerListener, engine: Engine | None) -> None:
         self.optimizer, self._listener, self._engine = optimizer, listener, engine
         self._handles: list[RemovableHandle] = []
+        self._clipping = Clipping()
         self.begin_step()
 
     def begin_step(self) -> None:
+        self._clipping.end()
+        self._has_left_norm = False  # to the loop's clipping
         self.has_stepped = False
         self.norm: Number | None = None  # of its gradients, which are still scaled
         self.given_norm: Number | None = None  # in its place, if no `backward` made them
@@ -74,14 +79,39 @@ class OptimizerLog:
         """Whether it has moved the weights inside `step`, to evaluate its closure once more."""
         return self._inside is not None and private.version(self._inside[0]) != self._inside[1]
 
+    def take_norm(self, may_leave: bool) -> None:
+        """After a backward pass. With `may_leave`, it can come later from the loop's clipping."""
+        self._clipping.begin(parameters := self.parameters)
+        self._has_left_norm = may_leave and self._clipping.is_trusted
+        self.norm = None if self._has_left_norm else gradient_norm(parameters)
+
+    def clips(self, gradients: Sequence[torch.Tensor], norm: float | None) -> None:
+        """The loop is about to clip these. `norm` is their 2-norm, if it has that on the host."""
+        if norm is not None and self._clipping.is_of_pass(gradients):
+            self._clipping.confirm(norm, self.norm)
+            self._set_late(norm)
+        elif self._clipping.is_trusted and self._clipping.overlaps(gradients):
+            self.settle_norm()
+
+    def settle_norm(self) -> None:
+        """No clipping can give it any more. Gradients that the loop has changed give none."""
+        if gradients := self._clipping.end():
+            self._set_late(_norm_of(gradients) if self._has_left_norm else None)
+
+    def _set_late(self, norm: Number | None) -> None:
+        if self._has_left_norm:
+            self.norm = norm
+            self._listener.norm_came_late()
+
     def expect_closure(self) -> None:
         weight = next((p for p in self.parameters if p.requires_grad), None)
         self._inside = None if weight is None else (weight, private.version(weight))
 
     def _stepping(self, _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.settle_norm()
         if any(map(callable, (*args[1:], kwargs.get("closure")))):
             self.expect_closure()
-        elif self.norm is None and self._engine is None:
+        elif self.norm is None and self._engine is None and not self._has_left_norm:
             self.given_norm = gradient_norm(self.parameters)
             if self.given_norm is not None:
                 self._listener.gradients_were_set(self)

@@ -96,6 +96,8 @@ class Sampler:
         self._unhook(step)
         if step.calls is not None:
             step.calls.clear()
+        if step.sampled is not None:
+            self._spares.end()
         step.sampled, step.weights = None, {}
 
     def let_go(self, step: OpenStep) -> None:

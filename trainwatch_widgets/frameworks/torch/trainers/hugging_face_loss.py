@@ -26,7 +26,7 @@ def own_loss(
         return share * batches, None
     if trainer.args.average_tokens_across_devices:  # the Trainer has undone their averaging
         share = share / trainer.accelerator.num_processes
-    reading = step.losses.last and step.losses.last.reading
+    reading = step.losses.last.reading if step.losses.last else None
     if reading and reading.main and reading.main.is_mean:
         return share, None  # the model took the count, and made no use of it
     labels = batch.get("shift_labels")
@@ -48,7 +48,7 @@ def _is_left_undivided(trainer: Any) -> bool:
 
 def _auxiliary(trainer: Any, step: OpenStep) -> tuple[Number, Number]:
     """What a router's loss adds to the share, and to the batch's own loss. It counts no tokens."""
-    reading = step.losses.last and step.losses.last.reading
+    reading = step.losses.last.reading if step.losses.last else None
     terms = [one.terms for one in step.trained if one.terms]
     if reading is None or not terms or "aux_loss" not in reading.named:
         return 0.0, 0.0
