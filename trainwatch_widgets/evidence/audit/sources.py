@@ -1,6 +1,5 @@
 """For `ordered_data`: finds where the batches change from one source to another."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -60,11 +59,15 @@ class Sources:
             self.switch = {"before": before[-1].step, "after": after[0].step, "apart": float(apart)}
 
 
-@lru_cache(4)
-def _every_nth_mean(length: int) -> np.ndarray:
-    """A matrix whose column i takes the mean of the values i, i + _FEATURES, and so on."""
-    is_taken = np.arange(length)[:, None] % _FEATURES == np.arange(_FEATURES)
-    return is_taken / is_taken.sum(0)
+def _every_nth_mean(rows: np.ndarray) -> np.ndarray:
+    """Column i is the mean of the columns i, i + _FEATURES, and so on.
+
+    A matrix product would wake BLAS's threads, which then spin beside those of training.
+    """
+    rounds, left = divmod(rows.shape[1], _FEATURES)
+    sums = rows[:, : rounds * _FEATURES].reshape(len(rows), rounds, _FEATURES).sum(1)
+    sums[:, :left] += rows[:, rounds * _FEATURES :]
+    return sums / (rounds + (np.arange(_FEATURES) < left))
 
 
 def _features(x: np.ndarray) -> np.ndarray:
@@ -79,7 +82,7 @@ def _features(x: np.ndarray) -> np.ndarray:
     if x.ndim <= 2 and rows.shape[1] <= _FEATURES:
         return rows
     if x.ndim == 2:
-        return rows @ _every_nth_mean(rows.shape[1])
+        return _every_nth_mean(rows)
     channels = np.moveaxis(x, 1 if x.ndim > 3 and x.shape[1] < x.shape[-1] else -1, 1)
     channels = channels.reshape(*channels.shape[:2], -1)[:, : _FEATURES // 2]
     counts = np.maximum((channels != 0).sum(2), 1)  # zeros may be padding
