@@ -1,6 +1,7 @@
 """What only JAX has: a state that is passed along, XLA's rounding, and sharding."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import keras
@@ -117,7 +118,7 @@ class Unfinished:
 
 
 @pytest.mark.parametrize(
-    ("seconds", "nbytes", "is_strict", "lead"),
+    ("seconds", "nbytes", "may_stop", "lead"),
     [
         (0.001, 8, False, 8),
         (0.012, 8, False, 4),
@@ -126,12 +127,10 @@ class Unfinished:
         (0.001, 8, True, 1),
     ],
 )
-def test_python_runs_further_ahead_only_of_short_steps(
-    monkeypatch, seconds, nbytes, is_strict, lead
-):
+def test_python_runs_further_ahead_only_of_short_steps(seconds, nbytes, may_stop, lead):
     running, leads, batch = [], [], np.empty(nbytes, np.uint8)
-    monkeypatch.setattr(pace, "perf_counter", lambda: seconds * len(leads))
-    (paced := pace.Pace()).is_strict = is_strict
+    recorder = SimpleNamespace(may_stop=may_stop, clock=lambda: seconds * len(leads))
+    (paced := pace.Pace()).follow([recorder], 1)
     for _ in range(200):
         paced.launched(Unfinished(running), batch)
         leads.append(len(running))
@@ -143,7 +142,7 @@ def test_python_runs_further_ahead_only_of_short_steps(
 @pytest.mark.parametrize("stop_on", [(), "non_finite"])
 def test_stop_on_holds_python_to_one_step(monkeypatch, stop_on):
     seen = set()
-    monkeypatch.setattr(pace.Pace, "launched", lambda self, *_: seen.add(self.is_strict))
+    monkeypatch.setattr(pace.Pace, "launched", lambda self, *_: seen.add(self._is_strict))
     fit(mlp(), X, Y, tw.Watch(stop_on=stop_on, audit=False))
     assert seen == {bool(stop_on)}
 

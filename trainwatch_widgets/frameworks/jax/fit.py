@@ -34,7 +34,7 @@ class JaxStandIn(StandIn):
         runner = self._runner = self._runner or self._build(state)
         if not isinstance(runner.step, JaxStep):
             return self._outside(runner.weights_only, recorders, args)
-        runner.step.pace.is_strict = steps > 1 or any(one.may_stop for one in recorders)
+        runner.step.pace.follow(recorders, steps)
         if steps == 1:
             return self._step(runner, recorders, state, next(iterator))
         batches, stack = private.next_batches(iterator, steps)

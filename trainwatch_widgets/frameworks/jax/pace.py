@@ -5,6 +5,7 @@ step is slow where steps are: Python then sleeps and wakes each time, and finds 
 """
 
 from collections import deque
+from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +13,7 @@ import jax
 
 from ...protocols.tensors import Array
 from ...record.memory import LEAST
+from ...record.recorder import Recorder
 from .tensors import TENSORS
 
 _MOST_AHEAD = 8  # steps
@@ -24,19 +26,27 @@ class Pace:
     """Once Python is too far ahead, it waits until only the newest step is left to run."""
 
     def __init__(self) -> None:
-        self.is_strict = False  # keep to one call: a loss may end training, or a call has many
+        self._is_strict = False
+        self._clock: Callable[[], float] = perf_counter
         self._lead = 1
         self._running: deque[Array] = deque()  # a result of each step that may not have ended
-        self._count, self._since = 0, perf_counter()
+        self._count, self._since = 0, 0.0
+
+    def follow(self, recorders: Sequence[Recorder], steps: int) -> None:
+        """Keep to one call ahead if a call has several `steps`, or a loss may end training."""
+        self._is_strict = steps > 1 or any(recorder.may_stop for recorder in recorders)
+        self._clock = recorders[0].clock  # which stands still outside training
 
     def launched(self, result: Array, batch: Any) -> None:
         running = self._running
         running.append(result)
         while len(running) > 1 and TENSORS.is_ready(running[0]):
             running.popleft()
-        if len(running) > (1 if self.is_strict else self._lead):
+        if len(running) > (1 if self._is_strict else self._lead):
             TENSORS.wait(running[-2])
             self._running = deque([result])
+        if not self._count:
+            self._since = self._clock()
         self._count += 1
         if self._count == _TIMED:
             self._choose_lead(batch)
@@ -46,7 +56,7 @@ class Pace:
             TENSORS.wait(self._running[-1])
 
     def _choose_lead(self, batch: Any) -> None:
-        now, nbytes = perf_counter(), sum(map(TENSORS.nbytes, jax.tree.leaves(batch)))
-        by_time = _LONGEST_LEAD * _TIMED / (now - self._since)
-        self._lead = max(int(min(_MOST_AHEAD, by_time, _MOST_BYTES / max(nbytes, 1))), 1)
-        self._count, self._since = 0, now
+        seconds = max(self._clock() - self._since, 1e-9) / _TIMED
+        nbytes = max(sum(map(TENSORS.nbytes, jax.tree.leaves(batch))), 1)
+        self._lead = max(int(min(_MOST_AHEAD, _LONGEST_LEAD / seconds, _MOST_BYTES / nbytes)), 1)
+        self._count = 0
