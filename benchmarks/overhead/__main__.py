@@ -18,7 +18,7 @@ STEADY = {
     "jax": ("Keras on JAX", ["mlp", "cnn"]),
 }
 NAMES = {"mlp": "MLP", "gpt": "GPT-2", "resnet": "ResNet", "cnn": "CNN", "resnet50": "ResNet-50"}
-COLUMNS = ["plain again", "default", "every=1", "wandb"]
+COLUMNS = ["plain again", "norm", "default", "every=1", "wandb"]
 # The Watch paces itself by `perf_counter`, so it has to go by the same clock as the benchmark.
 _CPU_TIME = "import time; time.perf_counter = time.process_time"
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -58,7 +58,15 @@ def header(*cells: str) -> None:
 
 def steady(args: argparse.Namespace) -> None:
     header(
-        *("Model", "Plain step", "Plain again", "Default", "`every=1`", "W&B"),
+        *(
+            "Model",
+            "Plain step",
+            "Plain again",
+            "Loss and norm only",
+            "Default",
+            "`every=1`",
+            "W&B",
+        ),
         *("Default: seconds between frames", "Default: `run.overhead`"),
     )
     for framework in args.frameworks:

@@ -12,6 +12,7 @@ from torch import nn
 
 import trainwatch_widgets as tw
 from trainwatch_widgets.frameworks.torch.loop import backward_tap
+from trainwatch_widgets.frameworks.torch.loop.optimizers import gradient_norm
 
 from . import steady
 
@@ -43,6 +44,9 @@ class Job:
         # Slow enough that it never memorises its batches, which would make gradients vanish.
         self._optimizer = torch.optim.AdamW(self._model.parameters(), 1e-5)
         self.watch, self._peer = None, peer if arm == "wandb" else None
+        # The least that any logger of each step's loss and gradient norm has to do.
+        self._log: list[object] | None = [] if arm == "norm" else None
+        self._weights = [*self._model.parameters()]
         if arm in steady.OPTIONS:
             self.watch = tw.TorchWatch(self._model, self._optimizer, **steady.OPTIONS[arm])
         if self._peer:
@@ -63,6 +67,8 @@ class Job:
             logits = getattr(output, "logits", output)
             loss = nn.functional.cross_entropy(logits.flatten(0, -2), y.flatten())
             loss.backward()
+            if self._log is not None:
+                self._log.append((loss.item(), gradient_norm(self._weights)))
             self._optimizer.step()
             self._optimizer.zero_grad()
             if self.watch:
@@ -75,7 +81,7 @@ class Job:
 def measure(name: str, seconds: float) -> dict[str, object]:
     seconds *= 3 if name == "gpt" else 1  # to see several gaps between its frames
     if not find_spec("wandb"):
-        return steady.compare(lambda arm: Job(name, arm, None), ["every=1"], seconds)
+        return steady.compare(lambda arm: Job(name, arm, None), ["norm", "every=1"], seconds)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         # It must send nothing anywhere, and leave nothing behind.
         os.environ |= {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
@@ -86,4 +92,6 @@ def measure(name: str, seconds: float) -> dict[str, object]:
             silent=True, console="off", x_disable_stats=True, x_disable_meta=True
         )
         with wandb.init(mode="offline", dir=folder, settings=quiet) as peer:
-            return steady.compare(lambda arm: Job(name, arm, peer), ["every=1", "wandb"], seconds)
+            return steady.compare(
+                lambda arm: Job(name, arm, peer), ["norm", "every=1", "wandb"], seconds
+            )

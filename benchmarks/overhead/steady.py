@@ -19,7 +19,7 @@ import trainwatch_widgets as tw
 OPTIONS = {"default": {}, "every=1": {"every": 1}}
 WARM_UP = 260  # steps: past the dense frames of the start, and the audit's reading of every batch
 _TURN = 0.1  # seconds of plain training
-_COSTLY = 5  # the arms that work on every step take only one turn in so many
+_COSTLY, _SELDOM = ("every=1", "wandb"), 5  # these arms take only one turn in so many
 
 
 class Job(Protocol):
@@ -65,7 +65,7 @@ def compare(make: Callable[[str], Job], others: list[str], seconds: float) -> di
     turn = 0
     while steps * sum(times["plain"]) < seconds:
         for name in order.sample([*arms], len(arms)):
-            if name not in others or turn % _COSTLY == 0:
+            if name not in _COSTLY or turn % _SELDOM == 0:
                 times[name].append(arms[name].turn(steps))
         turn += 1
     plain = np.mean(times["plain"])

@@ -14,7 +14,7 @@ DENSE_UNTIL = 128  # "auto" samples every power of two up to here, whatever it c
 _AT_MOST_FOR_FRAMES, _LIVELY, _STILL_LIVE = 0.6, 1.3, 2.0
 # A frame that is dearer still may take _AT_MOST_TO_MOVE, to come within _SLOWEST seconds. Past that
 # its share falls smoothly, so that a frame a little dearer does not come four times as seldom.
-_AT_MOST_TO_MOVE, _SLOWEST = 0.75, 2.7
+_AT_MOST_TO_MOVE, _SLOWEST = 0.9, 2.7
 _LEAST_SPARE = 0.5  # of the budget, which is left for other work however dear each step's is
 _LATEST_DRAW = 2.0  # seconds
 _CLOSEST_FRAMES = 0.25  # seconds at a budget of 2%: more would only be thinned away
