@@ -73,8 +73,8 @@ def test_a_frame_that_is_a_little_dearer_comes_only_a_little_later():
 
 
 def test_frames_make_way_for_the_work_on_every_step():
-    assert min(gaps(0.1, each_step=5e-5)) == pytest.approx(min(gaps(0.1)) / 0.75, rel=0.02)
-    assert max(gaps(0.1, each_step=1e-3)) < 2.1 * max(gaps(0.1))
+    assert min(gaps(0.2, each_step=5e-5)) == pytest.approx(min(gaps(0.2)) / 0.75, rel=0.02)
+    assert max(gaps(0.2, each_step=1e-3)) < 2.1 * max(gaps(0.2))
 
 
 def test_batches_of_ever_new_lengths_do_not_escape_the_budget():
