@@ -25,8 +25,9 @@ from ..version import __version__
 from . import watchdog
 from .budget import Allowance, Work
 from .frames import Frame, FrameMaker, without_gradients
+from .intake import Intake
 from .memory import MemoryBudget, is_out_of_memory
-from .metrics import Metrics, ends_update, has_applied, has_bad_gradient, loss_of
+from .metrics import ends_update
 from .observer import Observer, Training
 from .observers import Observers
 from .pacer import Pacer
@@ -36,7 +37,6 @@ from .scalar_queue import ScalarQueue
 from .selection import Selection
 from .step_clock import StepClock
 from .unreadable import Unreadable
-from .updates import Updates
 from .weight_copies import WeightCopies
 
 _P = ParamSpec("_P")
@@ -113,11 +113,9 @@ class Recorder:
         self.weight_copies = WeightCopies(self.memory)
         self._frames = FrameMaker(self.store, self.weight_copies.stride) if frames else None
         self._unreadable = Unreadable()
-        self._metrics, self._updates = Metrics(self.store), Updates(self.store)
-        self._queue = ScalarQueue(NUMPY)
+        self._intake = Intake(self.store, pacer.cadence, self.observers)
         self._step_clock = StepClock(NUMPY, pacer, self.progress.clock)
-        self._loss: float | None = None  # of the newest step whose scalars have arrived
-        self._can_sample, self._was_asked, self._has_deferred = True, False, False
+        self._can_sample, self._was_asked = True, False
         self._preparation = 0.0  # seconds spent before the step that is being sampled
         self._thread, self._handled_at_begin = threading.get_ident(), id(None)
         self._ending = threading.RLock()  # the watchdog may end a run while the next one begins
@@ -158,7 +156,7 @@ class Recorder:
     @_contained
     def _set_up(self, training: Training, epochs: int | None, steps: int | None) -> None:
         model = training.model
-        self._queue = (self.workers and self.workers.scalars) or ScalarQueue(model.tensors)
+        self._intake.queue = (self.workers and self.workers.scalars) or ScalarQueue(model.tensors)
         self._step_clock = StepClock(model.tensors, self.pacer, self.progress.clock)
         self._step_clock.after_sample()
         self.progress.final_step = None
@@ -177,37 +175,37 @@ class Recorder:
 
     @_contained
     def _number_updates(self, training: Training) -> None:
-        self._updates.begin(self.step, training.model.accumulation, training.updates_done)
+        self._intake.updates.begin(self.step, training.model.accumulation, training.updates_done)
 
     def count_late_update(self) -> None:
         """The newest step ended an update after all. It waits for the device."""
-        self._catch_up()
-        self._updates.add(self.step - 1, True)
+        self._intake.catch_up()
+        self._intake.updates.add(self.step - 1, True)
 
     def begin_epoch(self, epoch: int) -> None:
-        self._take_deferred()
+        self._intake.pass_on_deferred()
         self.progress.begin_epoch(int(epoch))
-        self._metrics.begin_epoch()
+        self._intake.metrics.begin_epoch()
         self.pacer.begin_epoch()
         self.pacer.last_step = self.progress.last_step
 
     def take_mean_loss(self) -> float | None:
         """For a framework whose epochs report none. It waits for the device."""
         self.flush()
-        return self._metrics.take_mean_loss()
+        return self._intake.metrics.take_mean_loss()
 
     @_contained
     def end_epoch(self, logs: Mapping[str, object]) -> None:
         started, unbudgeted = perf_counter(), self.observers.unbudgeted
         one_off = self.pacer.start_up
-        self._take_deferred()
+        self._intake.pass_on_deferred()
         self.progress.end_epoch()
         found = numbers(logs)
         if self.training and self.training.inside_fit and self.training.own_step:
-            self._catch_up()  # the framework has just waited for the device, to make its logs
-            found = self._metrics.with_true_loss(found)
+            self._intake.catch_up()  # the framework has just waited for the device, to make its logs
+            found = self._intake.metrics.with_true_loss(found)
         self._update_info()
-        self._metrics.add_epoch(max(self.progress.step - 1, 0), found)
+        self._intake.metrics.add_epoch(max(self.progress.step - 1, 0), found)
         self.observers.each(Observer.on_epoch_end, self.progress.epoch, found)
         spent = perf_counter() - started - (self.pacer.start_up - one_off)
         self.pacer.ours += spent
@@ -344,8 +342,8 @@ class Recorder:
             return most
         started, step = perf_counter(), self.progress.step
         until = self.pacer.steps_until_frame(step, self.progress.clock())
-        if self._has_deferred and until < self.pacer.cadence.period:  # they tell of the updates
-            self._take_deferred()
+        if self._intake.has_deferred and until < self.pacer.cadence.period:  # it may have moved
+            self._intake.pass_on_deferred()
             until = self.pacer.steps_until_frame(step, self.progress.clock())
         self.frame_is_due, self._was_asked = until == 0, False
         for ahead in range(min(until + 1, most)):
@@ -367,7 +365,7 @@ class Recorder:
 
     @_contained
     def before_sample(self) -> None:
-        self._take_deferred()
+        self._intake.pass_on_deferred()
         self._step_clock.before_sample()
         started = perf_counter()
         self.observers.each(Observer.before_sample, self.progress.step)
@@ -375,24 +373,17 @@ class Recorder:
 
     def can_defer(self, numbers: Mapping[str, float]) -> bool:
         """Whether nothing needs the batch of the step that has just ended. Ask once for a step."""
-        if self.workers or self._queue.is_waiting or not math.isfinite(sum(numbers.values())):
-            return False
-        return self.observers.can_wait(self.progress.step, numbers["loss"])
+        return not self.workers and self._intake.can_defer(self.progress.step, numbers)
 
     @_contained
     def defer(self, numbers: Mapping[str, float], seconds: float) -> None:
-        """Only buffer a step's numbers. Code that has just been evicted from the caches by a step
-        of training runs several times slower, so observers read many steps at once."""
+        """Only buffer the step's numbers, for the observers to read with many others."""
         progress = self.progress
-        self._queue.add_numbers(progress.step, progress.epoch, numbers)
-        self._has_deferred, self._thread = True, threading.get_ident()
+        self._intake.defer(progress.step, progress.epoch, numbers)
+        self._thread = threading.get_ident()
         progress.step += 1
         self.pacer.plain_step(seconds)
         self._publish_if_due()
-
-    def _take_deferred(self) -> None:
-        if self._has_deferred:
-            self._take_scalars()
 
     @_contained
     def stepped(self, step: Step) -> None:
@@ -403,12 +394,12 @@ class Recorder:
             self._take_sampled(number, step, step.capture)
             return
         started, unbudgeted, one_off = perf_counter(), self.observers.unbudgeted, pacer.start_up
-        self._take_deferred()
+        self._intake.pass_on_deferred()
         self._step_clock.plain(step)
-        self._queue.add(number, self.progress.epoch, step.scalars)
+        self._intake.queue.add(number, self.progress.epoch, step.scalars)
         self.observers.each(Observer.on_step, number, step.batch)
-        self._queue.advance()
-        self._take_scalars()
+        self._intake.queue.advance()
+        self._intake.pass_on()
         spent = perf_counter() - started - (pacer.start_up - one_off)
         if step.is_start_up:
             pacer.start_up += step.seconds + spent
@@ -420,7 +411,7 @@ class Recorder:
     def _take_sampled(self, number: int, step: Step, capture: Capture) -> None:
         pacer, seconds = self.pacer, self._step_clock.sampled(step)
         started, unbudgeted, one_off = perf_counter(), self.observers.unbudgeted, pacer.start_up
-        self._queue.add(number, self.progress.epoch, step.scalars)
+        self._intake.queue.add(number, self.progress.epoch, step.scalars)
         self.observers.each(Observer.on_step, number, step.batch)
         has_compiled = self._record(number, capture, step.batch)
         is_start_up = has_compiled or step.is_start_up
@@ -442,7 +433,7 @@ class Recorder:
     def _record(self, step: int, capture: Capture, batch: object) -> bool:
         """Make the frame, and tell the observers. Returns whether something was compiled."""
         assert self.training is not None
-        tensors, compiled = self.training.model.tensors, False
+        tensors, queue, compiled = self.training.model.tensors, self._intake.queue, False
         maker = self._frames if self.frame_is_due else None
         self._update_info()
         held = (*capture.tensors.values(), *capture.before.values())
@@ -451,34 +442,34 @@ class Recorder:
             capture = self._selected(capture)
             if maker:
                 try:
-                    frame, measured = maker.frame(tensors, capture, self._queue.unfetched())
+                    frame, measured = maker.frame(tensors, capture, queue.unfetched())
                 except Exception as error:
                     is_hopeless = self.workers or is_out_of_memory(error)
                     if is_hopeless or not self._unreadable.find(tensors, capture):
                         raise
                     capture = self._selected(capture)
-                    frame, measured = maker.frame(tensors, capture, self._queue.unfetched())
-                self._queue.fetched(measured.also)
+                    frame, measured = maker.frame(tensors, capture, queue.unfetched())
+                queue.fetched(measured.also)
                 compiled = measured.is_start_up
                 whole = self.workers.merge(frame, measured.units) if self.workers else frame
                 if whole is None:
                     maker = None
-                elif (scalars := self._queue.newest) and not ends_update(scalars):
+                elif (scalars := queue.newest) and not ends_update(scalars):
                     self.store.append("frames", step, without_gradients(whole, self.store.schema))
                 else:
                     self.store.append("frames", step, whole)
         except Exception as error:
             if self.survives(error):
-                self._catch_up()
+                self._intake.catch_up()
                 return False
             self._can_sample = False
             why = "because the step's tensors could not be summarised"
             contain(
                 error, f"From step {step} on, only metrics are recorded, {why}", self.store.warn
             )
-        self._catch_up()
+        self._intake.catch_up()
         if self._can_sample:
-            loss = math.nan if self._loss is None else self._loss
+            loss = math.nan if self._intake.loss is None else self._intake.loss
             sample = Sample(step, loss, capture, tensors, batch)
             for observer in [one for one in self.observers.all if one.wants_samples]:
                 self.observers.call(observer, observer.on_sample, sample)
@@ -506,22 +497,6 @@ class Recorder:
         yield
         self.pacer.start_up = earlier + self.progress.clock() - clock
 
-    def _catch_up(self) -> None:
-        self._queue.drain()
-        self._take_scalars()
-
-    def _take_scalars(self) -> None:
-        self._has_deferred = False
-        for arrived in self._queue.arrived():
-            self._metrics.add_step(arrived)
-            self._updates.add(arrived.step, ends_update(arrived))
-            if has_applied(arrived):
-                self.pacer.cadence.applied(arrived.step)
-            self._loss = loss_of(arrived)
-            self.observers.each(Observer.on_loss, arrived.step, self._loss or 0.0)
-            if has_bad_gradient(arrived):
-                self.observers.each(Observer.on_bad_gradient, arrived.step)
-
     def flush(self, wait: bool = True) -> None:
         """Bring the Run up to the newest step, unless another thread is training.
 
@@ -532,10 +507,8 @@ class Recorder:
 
     @_contained
     def _write(self, wait: bool = False) -> None:
-        (self._catch_up if wait else self._take_deferred)()
+        self._intake.write(wait)
         self._update_info()
-        self._metrics.write()
-        self._updates.write()
 
     def _update_info(self) -> None:
         overhead = self.pacer.overhead(self.progress.clock())

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ....protocols.layout import Capture
 from ....protocols.stack import TrainingCall
 from ....protocols.step import IF_ALIKE, PART_OF_NORM, POOLING, Scalars, Step
 from ....record.memory import is_out_of_memory
@@ -419,6 +420,20 @@ class Loop:
             return None
         return found if self._recorder.can_defer(found) else None
 
+    def _capture(self, workers: int) -> Capture | None:
+        if (sampled := self.step.sampled) is None:
+            return None
+        self._mistakes.check_parameters(self._reach.nodes, sampled.gradients)
+        return self._sampler.capture(self.step, workers)
+
+    def _read_batch(self, targets: object, loss: Number | None) -> object:
+        step, trained = self.step, self.step.trained
+        if self._is_first:
+            has_one_loss = len({log.has_stepped for log in self._logs}) < 2
+            self._loss.recognise(step.losses, trained, targets, loss, step.scale, has_one_loss)
+        self._predictions.add(self._recorder.step, trained)
+        return self._loss.batch(step.losses, trained, targets)
+
     def _hand_over(self, result: StepResult) -> bool:
         meetings = self._meetings
         workers = meetings.sharing() if meetings else 1
@@ -427,20 +442,14 @@ class Loop:
         numbers, deferred, batch, capture = _NO_SCALARS, None, None, None
         try:
             found = self._numbers(result)
+            if (deferred := self._deferrable(found)) is None:
+                numbers = scalars.joined(found)
             self._mistakes.step_ended(number, self._reach.nodes)
-            if (deferred := self._deferrable(found)) is not None:
+            if deferred is not None:
                 self._bad_steps.note_sound(number, deferred)
             else:
-                numbers, trained = scalars.joined(found), step.trained
-                if (sampled := step.sampled) is not None:
-                    self._mistakes.check_parameters(self._reach.nodes, sampled.gradients)
-                    capture = self._sampler.capture(step, workers)
-                if self._is_first:
-                    has_one_loss = len({log.has_stepped for log in self._logs}) < 2
-                    given = result.targets, found.get("loss"), step.scale
-                    self._loss.recognise(step.losses, trained, *given, has_one_loss)
-                batch = self._loss.batch(step.losses, trained, result.targets)
-                self._predictions.add(number, trained)
+                capture = self._capture(workers)
+                batch = self._read_batch(result.targets, found.get("loss"))
                 self._bad_steps.keep_if_bad(number, step, numbers, capture, not meetings)
         except Exception as error:
             capture = None
