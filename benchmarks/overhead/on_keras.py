@@ -31,8 +31,9 @@ class Job(keras.callbacks.Callback):
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         if not self._left:
-            if keras.backend.backend() == "jax":  # which may still be running the steps
-                self.model.weights[0].value.block_until_ready()
+            # JAX may still be running the steps, and in mid-epoch the variables hold no values.
+            if state := getattr(self.model, "_jax_state", None):
+                state["trainable_variables"][0].block_until_ready()
             self._done.put(None)
             self._left = self._asked.get()
         self._left -= 1

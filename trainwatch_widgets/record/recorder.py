@@ -202,7 +202,7 @@ class Recorder:
         self.progress.end_epoch()
         found = numbers(logs)
         if self.training and self.training.inside_fit and self.training.own_step:
-            self._intake.catch_up()  # the framework has just waited for the device, to make its logs
+            self._intake.catch_up()  # the framework has just waited for the device, for its logs
             found = self._intake.metrics.with_true_loss(found)
         self._update_info()
         self._intake.metrics.add_epoch(max(self.progress.step - 1, 0), found)
