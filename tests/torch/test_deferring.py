@@ -126,3 +126,55 @@ def test_a_nan_among_deferred_steps_is_traced_and_stops_training_at_once(deferre
     assert (origin["step"], origin["exact"], watch.run.info["step"]) == (ODD, True, ODD)
     assert origin["layer"] == (None if source == "input" else "1") and ODD - 1 in deferred
     np.testing.assert_array_equal(watch.bad_batch[0], data[ODD][0])
+
+
+def test_a_nan_that_only_the_gradient_shows_stops_training_at_once():
+    def step(model, optimizer, x, y, number):
+        loss = F.cross_entropy(output := model(x), y)
+        (loss + (output * 0).abs().sum().sqrt() if number == ODD else loss).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss
+
+    run = train(noisy(), step, stop_on="non_finite").run
+    assert [(f.kind, f.step) for f in run.findings] == [("non_finite", ODD)]
+    assert run.info["step"] == ODD
+
+
+def test_a_layer_unfrozen_in_no_optimizer_is_found_though_no_frame_is_due():
+    model = small.mlp()
+    model[0].requires_grad_(False)
+    optimizer, data = small.sgd(model[-1]), noisy()
+    with tw.TorchWatch(model, optimizer, budget=1e-6) as watch:
+        small.train(model, optimizer, data[:ODD], watch)
+        model[0].requires_grad_(True)
+        small.train(model, optimizer, data[ODD:], watch)
+    (found,) = [f for f in watch.run.findings if f.kind == "loop_mistake"]
+    assert found.evidence["mistake"] == "unfrozen" and ODD <= found.step <= ODD + 16
+
+
+def test_a_corrupt_batch_of_a_few_sequences_is_a_spike():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(40, 8), nn.Linear(8, 40))
+    optimizer, tokens = torch.optim.Adam(model.parameters(), 0.03), torch.randint(20, (100, 8, 64))
+    with tw.TorchWatch(model, optimizer) as watch:
+        for number, x in enumerate(tokens):
+            y = x % 4 * 5 + torch.randint(5, x.shape)
+            y[:3] += 20 * (number == 90)
+            (loss := F.cross_entropy(model(x).flatten(0, 1), y.flatten())).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            watch.step(loss)
+    losses = watch.run.metric("loss", "batch").values
+    assert losses[90] - losses[89] < 4 * 0.4 * np.log(20)  # which 8 single labels could add
+    assert [f.step for f in watch.run.findings if f.kind == "loss_spike"] == [90]
+
+
+def test_a_step_without_an_update_has_its_own_rate():
+    def step(model, optimizer, x, y, number):
+        loss = small.accumulating(2)(model, optimizer, x, y, number)
+        optimizer.param_groups[0]["lr"] /= 2
+        return loss
+
+    rates = small.watched(small.mlp(), small.batches(4), step).metric("learning_rate", "batch")
+    np.testing.assert_allclose(rates.values, [0.1, 0.05, 0.025, 0.0125])

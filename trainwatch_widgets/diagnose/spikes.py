@@ -1,13 +1,17 @@
 """Notices a step whose loss stands far above those before it."""
 
+import math
 from collections import deque
 from dataclasses import dataclass
 from itertools import pairwise
+
+from ..run.facts import Labels
 
 _WINDOW, _FEWEST = 64, 12  # losses to compare with
 _SPAN = 16  # losses that the running mean follows
 _RISE = 4  # times as far above the usual loss as any of those was
 _LARGE, _USUAL_BATCH = 0.4, 32  # of guessing; in a smaller batch, one hard sample weighs more
+_MOST_POSITIONS = 4  # a sequence's tokens count as so many samples, since they are hard together
 
 
 @dataclass(frozen=True)
@@ -62,9 +66,14 @@ class SpikeDetector:
                 return
 
 
-def is_large(spike: Spike, reference: float, batch_size: int = _USUAL_BATCH) -> bool:
+def is_large(spike: Spike, reference: float, labels: Labels | None = None) -> bool:
     """Whether it is far beyond what one hard sample does to a batch.
 
     `reference` is the loss of guessing or, failing that, the loss at the start.
     """
-    return spike.loss - spike.usual > _LARGE * reference * max(1, _USUAL_BATCH / batch_size)
+    labels = labels or {}
+    size = labels.get("batch_size", _USUAL_BATCH)
+    if labels.get("integer"):
+        positions = math.prod(length or _MOST_POSITIONS for length in labels["shape"])
+        size *= min(positions, _MOST_POSITIONS)
+    return spike.loss - spike.usual > _LARGE * reference * max(1, _USUAL_BATCH / size)

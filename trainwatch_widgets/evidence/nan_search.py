@@ -43,13 +43,17 @@ class NanSearch:
         rose, self._most = total > self._most, max(total, self._most)
         return bool(rose) and self.ends_badly()
 
-    def swallowed_bad_data(self, step: int) -> bool:
-        """Whether a NaN in this batch has reached the weights. Some ReLUs hide it from the loss."""
+    def is_spoiled_by(self, step: int) -> bool:
+        """Whether this step's bad gradient has reached the weights, and can be traced already.
+
+        It can if the batch has a NaN, which some ReLUs hide from the loss, or if the step was kept.
+        """
         if step < self._next_look:
             return False
         self._next_look = 2 * step  # checking waits for the device, and a step may zero its NaNs
         bad = self.guard.batches.first_bad(step, step, self._training.inside_fit)
-        return bad is not None and self.ends_badly()
+        is_kept = self._training.witness is not None and step == self._context.step - 1
+        return (bad is not None or is_kept) and self.ends_badly()
 
     def ends_badly(self) -> bool:
         return self.guard.has_stepped and bool(self.guard.spoiled())

@@ -61,6 +61,8 @@ class Evidence(Observer):
     def _note_loop(self) -> None:
         if self._loop_report is None or (report := self._loop_report()) is self._reported:
             return
+        if len(report.mistakes) > len(self._reported.mistakes) and self._context.paces_itself:
+            self._context.request_frame(after=self._context.step - 1)  # a second one is the proof
         self._reported = report
         mistakes = [
             MistakeFact(
@@ -94,7 +96,7 @@ class Evidence(Observer):
             self._highest_loss = loss
 
     def on_bad_gradient(self, step: int) -> None:
-        if self._search is not None and self._search.swallowed_bad_data(step):
+        if self._search is not None and self._search.is_spoiled_by(step):
             self._find_origin(step)
 
     def on_frame(self, step: int) -> None:

@@ -167,9 +167,8 @@ class WorstBatches(Observer):
 
     def _on_spike(self, spike: Spike, kept: WorstBatch | None) -> None:
         reference = self._facts.known.get("chance") or float(np.median(self._first_losses))
-        size = (self._facts.known.get("labels") or {}).get("batch_size", 32)
-        spikes = self._facts.known.get("spikes") or []
-        if not is_large(spike, reference, size) or len(spikes) >= _MOST_SPIKES:
+        labels, spikes = self._facts.known.get("labels"), self._facts.known.get("spikes") or []
+        if not is_large(spike, reference, labels) or len(spikes) >= _MOST_SPIKES:
             return
         fact = SpikeFact(step=spike.step, loss=spike.loss, usual=spike.usual, kept=kept is not None)
         self._facts.note(spikes=[*spikes, fact])

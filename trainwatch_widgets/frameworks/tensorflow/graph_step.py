@@ -36,7 +36,7 @@ class _Function(NamedTuple):
 
 
 @dataclass(eq=False)
-class _Trace:
+class _TracedStep:
     names: tuple[str, ...]  # of the scalars
     layout: Layout
     tensors: list[str]  # by Place. Names, since TensorFlow drops a trace that made variables
@@ -68,7 +68,7 @@ class GraphStep(TappedStep):
         self._light = private.function_of_its_own(
             self._tapped, reduce_retracing=reduce_retracing, jit_compile=jit_compile
         )
-        self._traces: WeakKeyDictionary[tf.Graph, _Trace] = WeakKeyDictionary()
+        self._traces: WeakKeyDictionary[tf.Graph, _TracedStep] = WeakKeyDictionary()
         self._concretes: dict[Hashable, Any] = {}  # by the signature of plain arguments
         self._made: Counter[Wanted | None] = Counter()  # how many traces have each function
         self._shapes: set[tuple[Wanted | None, Hashable]] = set()  # that each has run on
@@ -84,7 +84,7 @@ class GraphStep(TappedStep):
         names, vector = step.scalars(self._pooled)
         self.is_random |= not self._jit and has_random_streams(graph)
         readable = [safe_to_read(graph.capture(tensor)).name for tensor in tensors]
-        self._traces[graph] = _Trace(names, layout, readable)
+        self._traces[graph] = _TracedStep(names, layout, readable)
         return step.result, vector
 
     def light_for(self, spec: Any) -> tuple[Any, tuple[str, ...]]:

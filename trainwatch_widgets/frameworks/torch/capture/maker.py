@@ -61,9 +61,9 @@ class CaptureMaker:
         """`scale` is what all gradients are still multiplied by. `workers` share the batch."""
         uses = [use for visit in visits for use in visit.uses()]
         inputs = next((visit.inputs for visit in visits if visit.inputs), [])
-        outline = _Outline(nodes, uses, inputs, weights, scale, workers)
-        if (layout := self._layouts.get(key := (outline.key, backward))) is None:
-            draft = _Draft(outline, backward)
+        inventory = _Inventory(nodes, uses, inputs, weights, scale, workers)
+        if (layout := self._layouts.get(key := (inventory.key, backward))) is None:
+            draft = _Draft(inventory, backward)
             draft.add_layers(nodes, uses)
             for given in inputs:
                 draft.add_output("", given)
@@ -72,7 +72,7 @@ class CaptureMaker:
             layout = self._layouts[key] = draft.described()
         if len(self._layouts) > _MOST_LAYOUTS:
             del self._layouts[next(iter(self._layouts))]
-        return Capture(layout, dict(enumerate(outline.tensors)), weights.before, weights.after)
+        return Capture(layout, dict(enumerate(inventory.tensors)), weights.before, weights.after)
 
 
 def is_sharded(node: Node, weight: torch.Tensor) -> bool:
@@ -89,7 +89,7 @@ def is_readable(node: Node, weight: torch.Tensor) -> bool:
     return not node.is_flattened and shards.is_readable(weight)
 
 
-class _Outline(Numbering):
+class _Inventory(Numbering):
     """Numbers a step's tensors, and notes in plain tuples all that its Layout depends on.
 
     Its `key` is equal for steps that differ at most in the lengths of their sequences or images.
@@ -161,8 +161,12 @@ class _Outline(Numbering):
 class _Draft:
     """A new Layout."""
 
-    def __init__(self, outline: _Outline, backward: bool) -> None:
-        self.layout, self._outline, self.place = Layout(backward=backward), outline, outline.place
+    def __init__(self, inventory: _Inventory, backward: bool) -> None:
+        self.layout, self._inventory, self.place = (
+            Layout(backward=backward),
+            inventory,
+            inventory.place,
+        )
         self._layers: dict[str, Use | Node] = {}  # each one's first call, if there was any
         self._order: list[str] = []
         self._series: dict[str, list[Output]] = {}
@@ -174,7 +178,7 @@ class _Draft:
                 layers[use.name] = use
             for given in use.outputs:
                 self.add_output(use.name, given, use.picks.chosen if use.picks else None)
-            self.layout.attention += self._outline.attention[use]
+            self.layout.attention += self._inventory.attention[use]
             if use.no_attention:
                 self.layout.skipped[f"{use.name}:attention"] = use.no_attention
             if use.no_output and not use.outputs:
@@ -213,7 +217,7 @@ class _Draft:
             self.layout.outputs.append(output)
         mask = None if given.mask is None else self.place(given.mask)
         gradient = copy.gradient if layer else None
-        scale = self._outline.output_scale
+        scale = self._inventory.output_scale
         found = None if gradient is None else Gradient(self.place(gradient), scale)
         picks = None if chosen is None else self.place(chosen)
         output.pieces.append(Piece(self.place(copy.values), mask, found, calls, picks))
@@ -231,9 +235,9 @@ class _Draft:
             if name in node.parameters:
                 role, axis = roles.weight_role(node.module, name, tensor)
             gradient, applied, shard = None, values.applied.get(name), shards.number(tensor)
-            if places := self._outline.gradients.get(name):
+            if places := self._inventory.gradients.get(name):
                 part = values.gradient_shards.get(name, shard)
-                gradient = Gradient(places[0], self._outline.scale, places[1], part)
+                gradient = Gradient(places[0], self._inventory.scale, places[1], part)
             self.layout.weights.append(
                 Weight(
                     *(name, node.name, tensor, TENSORS.dtype(tensor), shards.shape(tensor)),

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ....evidence.recent_batches import SPACING
 from ....protocols.layout import Capture
 from ....protocols.stack import TrainingCall
 from ....protocols.step import IF_ALIKE, PART_OF_NORM, POOLING, Scalars, Step
@@ -422,6 +423,10 @@ class Loop:
 
     def _capture(self, workers: int) -> Capture | None:
         if (sampled := self.step.sampled) is None:
+            recorder = self._recorder
+            is_due = recorder.paces_itself and recorder.step % SPACING == 0
+            if is_due and self._mistakes.has_unfrozen:
+                recorder.request_frame()
             return None
         self._mistakes.check_parameters(self._reach.nodes, sampled.gradients)
         return self._sampler.capture(self.step, workers)

@@ -82,6 +82,7 @@ class Mistakes:
         self._evaluating: list[Node] | None = None  # in eval mode, in each of this step's passes
         self._accumulation = self._longest = 1
         self._frozen: set[int] = set()  # parameters that were, when first seen
+        self._still_frozen: list[torch.Tensor] = []  # on the newest sampled step
 
     @property
     def discards_gradients(self) -> bool:
@@ -142,11 +143,17 @@ class Mistakes:
         if self._first_step is not None and self._step - self._first_step >= _PATIENCE:
             self._check_updates(is_over=True)
 
+    @property
+    def has_unfrozen(self) -> bool:
+        """Whether a parameter has been, since `check_parameters`."""
+        return any(weight.requires_grad for weight in self._still_frozen)
+
     def check_parameters(self, nodes: Sequence[Node], reached: Iterable[int]) -> None:
         """On a sampled step. `reached` has the ids of the parameters that got a gradient."""
         held = {id(p): p for log in self._habits for p in log.parameters}
         own = {id(p): (node, p) for node in nodes for p in node.parameters.values()}
-        self._frozen |= {key for key, (_, p) in own.items() if not p.requires_grad}
+        self._still_frozen = [p for _, p in own.values() if not p.requires_grad]
+        self._frozen.update(map(id, self._still_frozen))
         left_out = [key for key in reached if key in own and key not in held] if held else []
         # An optimizer may well have only the head, or a loss's own parameters too.
         has_strays = any(

@@ -39,7 +39,7 @@ class OptimizerLog:
         self.given_norm: Number | None = None  # in its place, if no `backward` made them
         self._inside: tuple[torch.Tensor, int] | None = None  # in `step`: a weight, and its version
         self.overflow: torch.Tensor | None = None  # not 0 if a fused step left the weights alone
-        self._rate: float | torch.Tensor | None = None
+        self._rate: float | torch.Tensor | None = None  # of its update, or else of its pass
 
     def attach(self, guarded: Callable[..., Any], on_save: Callable[[], None] | None) -> None:
         # An optimizer leaves its hooks out of its copies and pickles.
@@ -64,8 +64,9 @@ class OptimizerLog:
     @property
     def rate(self) -> float | torch.Tensor | None:
         """That of its first group, before a scheduler set the next."""
-        if self._rate is not None:
-            return self._rate
+        return self._rate_now() if self._rate is None else self._rate
+
+    def _rate_now(self) -> float | torch.Tensor | None:
         rate = self.optimizer.param_groups[0].get("lr")
         return rate.detach().clone() if isinstance(rate, torch.Tensor) else rate
 
@@ -81,6 +82,7 @@ class OptimizerLog:
 
     def take_norm(self, may_leave: bool) -> None:
         """After a backward pass. With `may_leave`, it can come later from the loop's clipping."""
+        self._rate = self._rate if self.has_stepped else self._rate_now()
         self._clipping.begin(parameters := self.parameters)
         self._has_left_norm = may_leave and self._clipping.is_trusted
         self.norm = None if self._has_left_norm else gradient_norm(parameters)
@@ -117,7 +119,8 @@ class OptimizerLog:
                 self._listener.gradients_were_set(self)
 
     def _stepped(self, *_: object) -> None:
-        self._rate, self.has_stepped, self._inside = self.rate, True, None
+        self._rate = self.rate if self.has_stepped else self._rate_now()
+        self.has_stepped, self._inside = True, None
         self.overflow = getattr(self.optimizer, "found_inf", None)  # which GradScaler sets
         self._listener.optimizer_stepped(self)
 
