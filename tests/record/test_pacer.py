@@ -62,14 +62,14 @@ def gaps(frame_time, each_step=0.0, other_work=0.0, compiles=False):
 
 def test_frames_that_the_budget_can_pay_for_come_every_three_seconds():
     assert max(gaps(0.05, each_step=1e-4, other_work=1e-4)) < 3
-    assert min(gaps(0.1)) > 10
+    assert min(gaps(0.12)) > 10
 
 
 def test_a_frame_that_is_a_little_dearer_comes_only_a_little_later():
     costs = [0.036, 0.04, 0.044, 0.05, 0.06, 0.07]
     waits = [max(gaps(cost, each_step=2e-4)) for cost in costs]
     assert all(later < 1.5 * sooner for sooner, later in pairwise(waits))
-    assert all(cost / wait <= 0.018 for cost, wait in zip(costs, waits, strict=True))
+    assert all(cost / wait <= 0.02 for cost, wait in zip(costs, waits, strict=True))
 
 
 def test_frames_make_way_for_the_work_on_every_step():

@@ -20,6 +20,12 @@ SPACING = 16  # of steps that are never deferred, so that their batches are a fa
 LARGEST = 48 << 20
 
 
+def spaced(step: float, gap: float) -> int:
+    """A step about `gap` after this one. It is one that is not deferred anyway, where possible."""
+    unit = SPACING if gap > SPACING / 2 else SPACING // 2
+    return max(round((step + gap) / unit), int(step // unit) + 1) * unit
+
+
 class _KeptBatch(NamedTuple):
     step: int
     batch: Any

@@ -12,6 +12,7 @@ from ..protocols.tensors import Array, Tensors
 from ..reduce.transfer import fetch_later
 from ..run.facts import REGRESSIONS, Labels
 from .formulas import Formula
+from .recent_batches import SPACING, spaced
 
 _EVERY_STEP_UNTIL, _SPACING = 48, 1.05  # after that, the steps that are read grow by this factor
 _VALUES_OF_A_BATCH, _MOST_VALUES, _MOST_BATCHES = 1 << 15, 1 << 19, 192
@@ -46,6 +47,8 @@ class TargetReader:
     def read(self, step: int, batch: Batch) -> None:
         done = step + 1 - self._first_step
         self.next_step = self._first_step + done * (1 if done < _EVERY_STEP_UNTIL else _SPACING)
+        if (gap := self.next_step - step) > SPACING / 2:
+            self.next_step = spaced(step, gap)
         y = only_tensor(self._tensors, batch.y)
         if y is None or self._values > _MOST_VALUES or len(self._targets) > _MOST_BATCHES:
             self.next_step = np.inf

@@ -12,9 +12,9 @@ DENSE_UNTIL = 128  # "auto" samples every power of two up to here, whatever it c
 # Frames more than _STILL_LIVE seconds apart do not look live. To come closer than that, though no
 # closer than _LIVELY seconds, they may take the larger share _AT_MOST_FOR_FRAMES.
 _AT_MOST_FOR_FRAMES, _LIVELY, _STILL_LIVE = 0.6, 1.3, 2.0
-# A frame that is dearer still may take _AT_MOST_TO_MOVE, to come within _SLOWEST seconds. Past that
+# A frame that is dearer still may take the whole budget, to come within _SLOWEST seconds. Past that
 # its share falls smoothly, so that a frame a little dearer does not come four times as seldom.
-_AT_MOST_TO_MOVE, _SLOWEST = 0.9, 2.7
+_SLOWEST = 2.7
 _LEAST_SPARE = 0.5  # of the budget, which is left for other work however dear each step's is
 _LATEST_DRAW = 2.0  # seconds
 _CLOSEST_FRAMES = 0.25  # seconds at a budget of 2%: more would only be thinned away
@@ -133,7 +133,7 @@ class Pacer:
         hurried = max(cost / _AT_MOST_FOR_FRAMES / self.budget, _LIVELY)
         if hurried < min(self._interval, _STILL_LIVE):
             self._interval = hurried
-        excess = max(cost / (_SLOWEST * _AT_MOST_TO_MOVE * self.budget), 1.0)
+        excess = max(cost / (_SLOWEST * self.budget), 1.0)
         longest = max(_SLOWEST * excess**2, closest)
         self._interval = min(self._interval, longest)
         self._most_delay = min(self._interval, longest - self._interval)

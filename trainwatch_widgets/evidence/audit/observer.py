@@ -18,7 +18,7 @@ from ...run import points
 from ...run.errors import attempt
 from ...run.facts import CheckFact
 from ..facts import FactWriter
-from ..recent_batches import fields
+from ..recent_batches import fields, spaced
 from ..validation_data import some_of
 from . import evaluations, masking, overlap, passes, repeats, rounding, target_leak, tokens
 from .evaluations import Evaluations
@@ -26,7 +26,7 @@ from .glimpses import Coming, Glimpse, send_for
 from .outcome import failed, passed, skipped
 from .sources import Sources
 
-_EVERY_STEP_UNTIL, _SPACING = 256, 1.02  # after that, the steps that are read grow by this factor
+_EVERY_STEP_UNTIL, _GAP = 256, 0.02  # after that, this share of the steps so far is skipped
 _FIRST_BATCHES = 32  # in which labels and targets are checked
 _SECOND_TRY, _LOOP_UPDATES = 8, 3  # updates
 _MOST_VALIDATIONS, _MOST_VALIDATION_ROWS = 3, 4096
@@ -188,7 +188,7 @@ class Audit(Observer):
 
     def _send(self, step: int, batch: Batch) -> None:
         done = step + 1 - self._first_step
-        self._next_read = self._first_step + done * (1 if done < _EVERY_STEP_UNTIL else _SPACING)
+        self._next_read = step + 1 if done < _EVERY_STEP_UNTIL else spaced(step, done * _GAP)
         is_early = done <= _EVERY_STEP_UNTIL
         coming = send_for(self._training.model.tensors, batch, self._axis, 256 if is_early else 64)
         if coming is None:
