@@ -43,7 +43,8 @@ class DirectCall:
         self._result_size = len(leaves)
         self._widened = private.Widened(concrete, more) if more else None
         self._concrete = self._widened.concrete if self._widened else concrete
-        self._input_size = len(concrete.inputs) - len(concrete.captured_inputs)
+        # Not from `captured_inputs`: reading that uses up keys that pair the workers' collectives.
+        self._input_size = len(concrete.function_type.flat_inputs)
         self._optimising: Future[None] | None = None
 
     def optimise_meanwhile(self, arguments: Arguments) -> None:
