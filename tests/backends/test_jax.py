@@ -13,7 +13,8 @@ import trainwatch_widgets as tw
 from tests.backends import cases
 from tests.backends.architectures import adam, clipping, momentum, positioned, resnet
 from tests.backends.cases import assert_agree, data, fit, fresh, mlp, watched
-from trainwatch_widgets.frameworks.jax import pace, private, rounding, step
+from trainwatch_widgets.frameworks.jax import pace, private, rounding, step, variables
+from trainwatch_widgets.frameworks.keras.model import Owned
 
 X, Y = data(5)
 
@@ -214,3 +215,16 @@ def test_a_change_of_trainable_that_keras_ignores_is_ignored_under_a_watch():
     with pytest.warns(RuntimeWarning, match="Compile the model again"):
         watched = two_fits([tw.Watch()])
     np.testing.assert_equal(watched, two_fits([]))
+
+
+def test_reading_the_trained_weights_copies_no_large_frozen_one():
+    model = keras.Sequential([keras.Input((128,)), L.Dense(128, trainable=False), L.Dense(3)])
+    owned = [Owned(weight, "layer", False) for weight in model.weights]
+    frozen, *others = variables.described(model, owned)
+
+    def large():
+        return sum(array.shape == (128, 128) for array in jax.live_arrays())
+
+    before, values = large(), [one.read() for one in others]
+    assert large() == before
+    np.testing.assert_equal([*map(np.array, [frozen.read(), *values])], model.get_weights())

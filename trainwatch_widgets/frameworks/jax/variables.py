@@ -13,6 +13,8 @@ from ...protocols.tensors import Array
 from ..keras.model import Owned
 from . import private
 
+_LARGE = 1 << 13  # values
+
 
 def places_in_state(network: Any) -> dict[int, tuple[int, int]]:
     """Where each variable's value is, by the variable's id."""
@@ -63,14 +65,24 @@ class _Group:
 
 
 def described(network: Any, owned: Sequence[Owned]) -> list[Variable]:
-    values, found = VariableValues(network), []
-    # A checkpoint of a large model leaves out the optimizer's slots, but not its counters.
-    for is_large in (False, True):
-        if members := [one for one in owned if (one.is_slot and one.variable.ndim > 0) == is_large]:
-            group = _Group(values, [one.variable for one in members])
-            for i, one in enumerate(members):
-                found.append(_one(network, one, partial(group.read, i), values))
-    return found
+    values, found = VariableValues(network), {}
+    groups: dict[str, list[Owned]] = {}
+    for one in owned:
+        groups.setdefault(_kind(one), []).append(one)
+    for members in groups.values():
+        group = _Group(values, [one.variable for one in members])
+        for i, one in enumerate(members):
+            found[id(one.variable)] = _one(network, one, partial(group.read, i), values)
+    return [found[id(one.variable)] for one in owned]
+
+
+def _kind(owned: Owned) -> str:
+    """A large model's slots, though not its optimizer's counters, and its large frozen weights may
+    be left out of a copy. So reading another variable must not copy those."""
+    variable = owned.variable
+    if owned.is_slot and variable.ndim > 0:
+        return "slot"
+    return "frozen" if not variable.trainable and math.prod(variable.shape) >= _LARGE else "other"
 
 
 def _one(network: Any, owned: Owned, read: Any, values: VariableValues) -> Variable:
