@@ -35,7 +35,7 @@ class Evidence(Observer):
     def on_begin(self, training: Training) -> None:
         self._facts.note(accumulation=training.model.accumulation, own_step=training.own_step)
         self._search, self._loop_report, self._reported = None, training.report, LoopReport()
-        self._replays = training.replay is not None  # which takes every batch
+        self._replays = training.replay is not None  # a replay needs every step's batch
         if training.is_fresh is not None and not self._context.step:
             with contain_errors("Whether the model is pretrained is not known", self._store.warn):
                 self._facts.note(untrained=training.is_fresh())
@@ -62,7 +62,8 @@ class Evidence(Observer):
         if self._loop_report is None or (report := self._loop_report()) is self._reported:
             return
         if len(report.mistakes) > len(self._reported.mistakes) and self._context.paces_itself:
-            self._context.request_frame(after=self._context.step - 1)  # a second one is the proof
+            # It takes two frames to show that some weights do not move.
+            self._context.request_frame(after=self._context.step - 1)
         self._reported = report
         mistakes = [
             MistakeFact(

@@ -15,7 +15,7 @@ from ..record.memory import MemoryBudget
 from ..reduce.finite import find_non_finite
 
 MOST_BATCHES = 4096
-SPACING = 16  # of steps that are never deferred, so that their batches are a fair sample
+SPACING = 16  # every 16th step is never deferred, so those batches are a fair sample
 # A NaN in one step's update shows in the loss of the next, so two batches are kept up to this size.
 LARGEST = 48 << 20
 

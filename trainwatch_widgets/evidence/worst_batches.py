@@ -124,7 +124,7 @@ class WorstBatches(Observer):
         self._first_step, self._highest_spike = self._context.step, 0.0
 
     def can_wait(self, step: int, loss: float) -> bool:
-        """Unless its batch may be among the worst."""
+        """False if the step may be a spike, or its batch among the worst."""
         usual = self._detector.look_ahead(loss)
         return usual is not None and loss - usual <= self._least_rise and not loss > 2 * usual > 0
 

@@ -12,7 +12,7 @@ Use = Literal["batches", "checkpoint", "first weights", "weights", "step"]
 # Shares of the budget. The rest is for our code, the Run, and the temporaries of one summary.
 _FOR_TENSORS = 0.78
 _RESERVED: dict[Use, float] = {"batches": 0.125, "weights": 0.1, "step": 0.075}
-_SPARE = 0.125  # comes out of that rest, and only while all of a step's tensors fit
+_SPARE = 0.125  # for copies that stay allocated between sampled steps; not part of _FOR_TENSORS
 
 _SIGNS = ("outofmemory", "out of memory", "resourceexhausted", "resource_exhausted")
 _SIGNS_ON_HOST = ("can't allocate memory", "not enough memory")

@@ -78,7 +78,7 @@ class Observer:
         """Asked after an unsampled step whose scalars are all finite, so it must take microseconds.
 
         If all observers can, the step is deferred: it gets no `on_step`, and its `on_loss` comes
-        later, with those of its neighbours. One that has `on_step` must answer for itself.
+        later, with those of its neighbours. If you override `on_step`, override this too.
         """
         return False
 

@@ -145,7 +145,7 @@ class Mistakes:
 
     @property
     def has_unfrozen(self) -> bool:
-        """Whether a parameter has been, since `check_parameters`."""
+        """Whether a parameter that was frozen on the newest sampled step is trainable now."""
         return any(weight.requires_grad for weight in self._still_frozen)
 
     def check_parameters(self, nodes: Sequence[Node], reached: Iterable[int]) -> None:

@@ -36,9 +36,9 @@ class _NodeSources(NamedTuple):
 
 
 class KnownWalks:
-    """What walks between layers found on earlier steps, if that was only their sources.
+    """The layers that fed each call on earlier steps, where no activation function lay between.
 
-    A model's wiring seldom changes, so they are walked again only now and then.
+    A model's wiring seldom changes, so autograd's graph is walked again only now and then.
     """
 
     def __init__(self) -> None:
@@ -70,7 +70,7 @@ class Links:
         self._way, self._functions = 0, 0
 
     def walk_everywhere(self) -> None:
-        """From now on, for `walked`."""
+        """Skip no known walk from now on, so that `walked` is told of every node."""
         self._known = None
 
     def mark(self, output: torch.Tensor, layer: str) -> None:
